@@ -1,0 +1,13 @@
+//! What a kind means: its references, the fields that replace machines, and when it is done. No I/O.
+
+mod templates;
+
+pub use templates::*;
+
+pub const CAPI: &str = "cluster.x-k8s.io";
+pub const CAPI_CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
+pub const CAPI_INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+pub const CAPI_BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io";
+pub const CAPI_ETCD: &str = "etcdcluster.cluster.x-k8s.io";
+pub const HYPERSHIFT: &str = "hypershift.openshift.io";
+pub const EKS_ANYWHERE: &str = "anywhere.eks.amazonaws.com";

@@ -1,0 +1,6 @@
+//! plumbline keeps a fleet of Kubernetes clusters equal to a git repository.
+//!
+//! This library is the inside of the `plumbline` binary and promises no stable API. `docs/architecture.md` is its map.
+
+pub mod kinds;
+pub mod model;
