@@ -2,5 +2,8 @@
 //!
 //! This library is the inside of the `plumbline` binary and promises no stable API. `docs/architecture.md` is its map.
 
+pub mod cli;
 pub mod kinds;
+pub mod live;
 pub mod model;
+pub mod report;
