@@ -7,3 +7,4 @@ pub mod kinds;
 pub mod live;
 pub mod model;
 pub mod report;
+pub mod spec;

@@ -1,0 +1,44 @@
+//! The `ClusterPatch` document: a change to generated objects.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::yaml::{Document, KeyCase};
+use crate::model::{Problem, Selector};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClusterPatchSpec {
+    /// The clusters to patch, by their labels; `{}` is all of them.
+    pub selector: Option<Selector>,
+    /// The one cluster to patch, in place of `selector`.
+    pub cluster_name: Option<String>,
+    pub target: PatchTarget,
+    /// A merge patch, in which files merge by path, and flags and users by name.
+    pub merge: Option<Map<String, Value>>,
+    /// RFC 6902 operations, in place of `merge`.
+    pub json: Option<Vec<Value>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PatchTarget {
+    pub kind: String,
+    /// Only the objects of this worker group.
+    pub pool: Option<String>,
+}
+
+/// Has exactly one of `merge` and `json`.
+#[derive(Clone, Debug)]
+pub struct ClusterPatch {
+    pub spec: ClusterPatchSpec,
+    pub document: Document,
+}
+
+impl ClusterPatch {
+    pub fn read(document: &Document) -> Result<Self, Vec<Problem>> {
+        let spec: ClusterPatchSpec = document.read_at("/spec", KeyCase::Exact)?;
+        Ok(Self { spec, document: document.clone() })
+    }
+}
