@@ -6,6 +6,7 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt as _, util::SubscriberInitExt as _};
 
 use super::Output;
+use crate::report::progress::AboveBars;
 
 static JSON: AtomicBool = AtomicBool::new(false);
 
@@ -24,7 +25,7 @@ impl LogArgs {
     pub fn install(&self) {
         // Only our own lines, at any level: kube logs whole response bodies, and those may be Secrets.
         let logs = tracing_subscriber::registry().with(Targets::new().with_target("plumbline", self.log_level));
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).log_internal_errors(false);
         match self.log_format {
             Output::Json => logs.with(lines.json().flatten_event(true).with_span_list(false)).init(),
             Output::Text => {

@@ -3,6 +3,7 @@
 //! Every long flag is also a `PLUMBLINE_*` variable and a key of the `--config` file: see `settings`.
 
 mod completions;
+mod crds;
 mod logging;
 mod output;
 mod settings;
@@ -35,12 +36,14 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 enum Command {
+    Crds(crds::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Crds(args) => crds::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

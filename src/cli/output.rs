@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Output {
@@ -60,4 +61,16 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut out, value)?;
     writeln!(out)?;
     out.flush()
+}
+
+/// YAML documents, or one JSON `List`: `kubectl apply -f -` takes either.
+pub fn print_manifests(objects: &[Value], output: Output) -> anyhow::Result<()> {
+    if output == Output::Json {
+        return Ok(print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?);
+    }
+    let mut out = stdout();
+    for object in objects {
+        write!(out, "---\n{}", serde_saphyr::to_string(object)?)?;
+    }
+    Ok(out.flush()?)
 }

@@ -1,3 +1,11 @@
 //! One state, shown as text, JSON, Markdown, records, Events and metrics.
 
+pub mod events;
+mod metrics;
+pub mod plan;
+pub mod progress;
+pub mod records;
 pub mod style;
+
+pub use metrics::Metrics;
+pub use plan::Format;

@@ -8,6 +8,8 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 
+use crate::model::{Machines, Phase, UnitId};
+
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -65,4 +67,48 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 pub fn count(number: impl fmt::Display, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// The start of a commit id, as git abbreviates it.
+pub fn short_revision(revision: &str) -> &str {
+    revision.get(..8).unwrap_or(revision)
+}
+
+pub fn of_phase(phase: Phase) -> Style {
+    match phase {
+        Phase::Synced => GOOD,
+        Phase::Progressing | Phase::Deleting => BUSY,
+        Phase::Held | Phase::Drifted | Phase::Paused | Phase::Orphaned => NOTICE,
+        Phase::Failed | Phase::Missing => BAD,
+        Phase::Deleted => FAINT,
+    }
+}
+
+/// `5 machines replaced, 1 added`; `None` when no machine changes.
+pub fn machines(machines: Machines) -> Option<String> {
+    let counts = [(machines.replace, "replaced"), (machines.add, "added"), (machines.remove, "removed")];
+    let mut counts = counts.into_iter().filter(|(number, _)| *number > 0);
+    let first = counts.next().map(|(number, verb)| format!("{} {verb}", count(number, "machine")))?;
+    Some(counts.fold(first, |text, (number, verb)| format!("{text}, {number} {verb}")))
+}
+
+/// The command that releases a plan, safe to paste into a shell.
+pub fn approve_command(unit: &UnitId, plan_id: &str) -> String {
+    let words = shlex::try_join([&line(&unit.to_string()), plan_id]).unwrap_or_default();
+    format!("plumbline approve {words}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_steer_the_terminal() {
+        assert_eq!(line("a\x1b[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
+    }
+
+    #[test]
+    fn shortening_keeps_whole_characters() {
+        assert_eq!([shorten("ééé", 6), shorten("éééé", 6), shorten("éééé", 7)], ["ééé", "é…", "éé…"]);
+    }
 }
