@@ -6,5 +6,7 @@ pub mod cli;
 pub mod kinds;
 pub mod live;
 pub mod model;
+pub mod render;
 pub mod report;
 pub mod spec;
+pub mod tofu;

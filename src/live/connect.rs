@@ -42,7 +42,7 @@ impl KubeArgs {
         Config::from_custom_kubeconfig(merged, &options).await.map_err(without_excerpt).context("bad kubeconfig")
     }
 
-    fn kubeconfig_files(&self) -> Vec<PathBuf> {
+    pub fn kubeconfig_files(&self) -> Vec<PathBuf> {
         if let Some(file) = &self.kubeconfig {
             return vec![file.clone()];
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Digest, FieldPath, Labels, ObjectKey, ObjectType, Problem, Secrets, UnitId};
+use super::{Digest, FieldPath, Labels, ObjectKey, ObjectType, Problem, Secrets, UnitId, VmCluster};
 
 #[derive(Clone, Debug)]
 pub struct Rendered {
@@ -24,6 +24,10 @@ pub struct Rendered {
     /// Why this rendering may change a cluster but not create one.
     pub not_creatable: Option<Problem>,
     pub objects: Vec<Desired>,
+    /// A KubeKit cluster has this in place of `objects`.
+    pub vms: Option<VmCluster>,
+    /// Offline, the `Infrastructure` of each HyperShift document that has its endpoint. For display only.
+    pub guests: Vec<Value>,
     pub secrets: Secrets,
     pub warnings: Vec<Problem>,
 }
@@ -40,6 +44,8 @@ impl Rendered {
             generated: false,
             not_creatable: None,
             objects: Vec::new(),
+            vms: None,
+            guests: Vec::new(),
             secrets: Secrets::default(),
             warnings: Vec::new(),
         }

@@ -11,6 +11,7 @@ mod problem;
 mod record;
 mod secrets;
 mod selector;
+mod vms;
 
 pub use commit::*;
 pub use desired::*;
@@ -23,6 +24,7 @@ pub use problem::*;
 pub use record::*;
 pub use secrets::*;
 pub use selector::*;
+pub use vms::*;
 
 pub const API_VERSION: &str = "plumbline.dev/v1alpha1";
 pub const FIELD_MANAGER: &str = "plumbline";

@@ -1,0 +1,109 @@
+//! The OpenTofu process: plans a KubeKit cluster into a file, and applies that very file.
+//!
+//! Planning takes no lock and writes nothing to the management cluster. A plan that the state has moved past is
+//! refused by OpenTofu when it is applied.
+
+mod folder;
+mod lock;
+mod process;
+mod saved;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+pub use folder::{Folder, Goal, Planned, Stored};
+pub use saved::read_plan;
+use tokio_util::sync::CancellationToken;
+
+use crate::live::KubeArgs;
+
+/// Of plumbline's own variables, only these and `--tofu-env` reach OpenTofu.
+const INHERITED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "NO_PROXY",
+    "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "TF_CLI_CONFIG_FILE",
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+];
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "KubeKit clusters")]
+pub struct TofuArgs {
+    /// The OpenTofu program
+    #[arg(long, default_value = "tofu", value_name = "PROGRAM")]
+    pub tofu: PathBuf,
+    /// Take the vSphere provider from this folder, and not from its registry
+    #[arg(long, value_name = "DIR")]
+    pub tofu_plugin_dir: Option<PathBuf>,
+    /// Also pass these variables on to OpenTofu, for a kubeconfig's credential plugin
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub tofu_env: Vec<String>,
+    /// How many clusters OpenTofu works on at once
+    #[arg(long, default_value_t = 4, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub tofu_workers: u16,
+    /// How often each cluster is planned to find drift
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+    pub tofu_interval: Duration,
+    /// How long one apply may take
+    #[arg(long, default_value = "2h", value_name = "DURATION", value_parser = duration)]
+    pub tofu_timeout: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().filter(|duration| duration.is_positive());
+    parsed.map(|duration| duration.unsigned_abs()).ok_or("expected a duration such as 90s or 10m")
+}
+
+pub struct Tofu {
+    args: TofuArgs,
+    client: kube::Client,
+    namespace: String,
+    /// Holds a work folder for each cluster, and the providers that they share.
+    root: PathBuf,
+    environment: Vec<(OsString, OsString)>,
+    stop: CancellationToken,
+}
+
+impl Tofu {
+    /// Starts nothing, and creates nothing, until a cluster is opened. Cancelling `stop` interrupts every run.
+    pub fn new(
+        mut args: TofuArgs,
+        kube: &KubeArgs,
+        client: kube::Client,
+        root: PathBuf,
+        stop: CancellationToken,
+    ) -> anyhow::Result<Self> {
+        // OpenTofu runs in another folder.
+        if args.tofu.components().count() > 1 {
+            args.tofu = std::path::absolute(&args.tofu)?;
+        }
+        args.tofu_plugin_dir = args.tofu_plugin_dir.map(std::path::absolute).transpose()?;
+        let root = std::path::absolute(root)?;
+        let kubeconfigs = kube.kubeconfig_files().iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
+
+        let names = INHERITED.iter().copied().chain(args.tofu_env.iter().map(String::as_str));
+        let mut environment: Vec<_> = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
+        let mut set = |name: &str, value: OsString| environment.push((name.into(), value));
+        set("TF_IN_AUTOMATION", "1".into());
+        set("TF_INPUT", "0".into());
+        set("TF_PLUGIN_CACHE_DIR", root.join(folder::PLUGINS).into());
+        match kubeconfigs.is_empty() {
+            true => set("KUBE_IN_CLUSTER_CONFIG", "true".into()),
+            false => set("KUBE_CONFIG_PATHS", std::env::join_paths(kubeconfigs)?),
+        }
+        if let Some(context) = &kube.context {
+            set("KUBE_CTX", context.into());
+        }
+        Ok(Self { args, client, namespace: kube.namespace.clone(), root, environment, stop })
+    }
+
+    pub fn args(&self) -> &TofuArgs {
+        &self.args
+    }
+}
