@@ -10,3 +10,4 @@ pub mod render;
 pub mod report;
 pub mod spec;
 pub mod tofu;
+pub mod source;
