@@ -3,6 +3,7 @@
 //! This library is the inside of the `plumbline` binary and promises no stable API. `docs/architecture.md` is its map.
 
 pub mod cli;
+pub mod daemon;
 pub mod kinds;
 pub mod live;
 pub mod model;

@@ -1,5 +1,6 @@
 //! The management cluster as it is.
 
 pub mod connect;
+pub mod lease;
 
 pub use connect::KubeArgs;

@@ -25,7 +25,7 @@ use anyhow::{Context as _, bail};
 pub use args::{FilterArgs, SourceArgs};
 pub use backoff::Backoff;
 pub use files::MAX_FILE_SIZE;
-pub use git::Ancestry;
+pub use git::{Ancestry, read_secret};
 use git::{Address, Mirror, Signers, Snapshot};
 use git2::{Oid, Repository};
 pub use paths::{read_paths, read_revision};

@@ -67,7 +67,7 @@ impl Offer {
     }
 
     pub fn request(&self, haves: &[Oid]) -> String {
-        let packet = |request: &mut String, line: &str| write!(request, "{:04x}{line}\n", line.len() + 5).unwrap_or(());
+        let packet = |request: &mut String, line: &str| writeln!(request, "{:04x}{line}", line.len() + 5).unwrap_or(());
         let mut wishes: String = WISHES.iter().filter(|wish| self.can(wish)).flat_map(|wish| [" ", wish]).collect();
         let mut request = String::new();
         for want in &self.wants {

@@ -1,0 +1,4 @@
+//! What only the long-running process has: its listeners.
+
+pub mod hooks;
+pub mod http;
