@@ -1,5 +1,6 @@
 //! From files to units: YAML documents with their positions, typed specs, and their grouping into clusters. No I/O.
 
+pub mod eksa;
 pub mod kubekit;
 mod patch;
 mod release;
