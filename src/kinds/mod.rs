@@ -1,7 +1,11 @@
 //! What a kind means: its references, the fields that replace machines, and when it is done. No I/O.
 
+mod references;
+mod scope;
 mod templates;
 
+pub use references::*;
+pub use scope::*;
 pub use templates::*;
 
 pub const CAPI: &str = "cluster.x-k8s.io";

@@ -12,6 +12,7 @@ mod record;
 mod secrets;
 mod selector;
 mod vms;
+mod window;
 
 pub use commit::*;
 pub use desired::*;

@@ -2,11 +2,19 @@
 
 pub mod eksa;
 pub mod kubekit;
+mod catalog;
+mod envelope;
+mod fleet;
+mod manifest;
 mod patch;
 mod release;
 mod unit;
 pub mod yaml;
 
+pub use catalog::*;
+pub use envelope::{Envelope, is_dns_label};
+pub use fleet::*;
+pub use manifest::*;
 pub use patch::*;
 pub use release::*;
 pub use unit::*;

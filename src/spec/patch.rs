@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::yaml::{Document, KeyCase};
+use super::envelope::{Checks, read_spec};
+use super::yaml::Document;
 use crate::model::{Problem, Selector};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -38,7 +39,17 @@ pub struct ClusterPatch {
 
 impl ClusterPatch {
     pub fn read(document: &Document) -> Result<Self, Vec<Problem>> {
-        let spec: ClusterPatchSpec = document.read_at("/spec", KeyCase::Exact)?;
-        Ok(Self { spec, document: document.clone() })
+        let spec: ClusterPatchSpec = read_spec(document)?;
+        let mut checks = Checks::of(document);
+        let message = "give either clusterName or selector; `selector: {}` selects every cluster";
+        checks.require(spec.selector.is_some() != spec.cluster_name.is_some(), "/spec", message);
+        checks.require(spec.merge.is_some() != spec.json.is_some(), "/spec", "give either merge or json");
+        spec.selector.iter().for_each(|selector| checks.selector("/spec/selector", selector));
+        for (index, operation) in spec.json.iter().flatten().enumerate() {
+            let is_operation = json_patch::PatchOperation::deserialize(operation).is_ok();
+            let message = "not an RFC 6902 operation, such as {op: add, path: /spec/paused, value: true}";
+            checks.require(is_operation, &format!("/spec/json/{index}"), message);
+        }
+        checks.finish(Self { spec, document: document.clone() })
     }
 }

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::yaml::{Document, KeyCase};
+use super::envelope::{Checks, read_spec};
+use super::yaml::Document;
 use crate::model::{Problem, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,7 +23,7 @@ pub struct ReleaseSpec {
     /// The CoreDNS image, with its tag; else kubeadm decides.
     #[serde(rename = "coreDNS")]
     pub core_dns: Option<String>,
-    /// The `kubernetesVersion` that this Release stands for; by default its name.
+    /// The `kubernetesVersion` that this Release stands for; by default its name, or else that of `kubernetes`.
     pub minor: Option<String>,
     /// The clusters that it is for; by default all.
     #[serde(default)]
@@ -47,8 +48,29 @@ pub struct Release {
 
 impl Release {
     pub fn read(document: &Document) -> Result<Self, Vec<Problem>> {
-        let spec: ReleaseSpec = document.read_at("/spec", KeyCase::Exact)?;
-        let minor = spec.minor.clone().unwrap_or_else(|| document.name().to_owned());
-        Ok(Self { minor, spec, document: document.clone() })
+        let spec: ReleaseSpec = read_spec(document)?;
+        let minor = Self::minor_of(document);
+        let mut checks = Checks::of(document);
+        let version = spec.kubernetes.strip_prefix('v').and_then(|version| semver::Version::parse(version).ok());
+        checks.require(
+            version.is_some_and(|version| format!("{}.{}", version.major, version.minor) == minor),
+            "/spec/kubernetes",
+            &format!("kubernetes must be a full version of {minor}, such as v{minor}.0"),
+        );
+        checks.selector("/spec/selector", &spec.selector);
+        checks.finish(Self { minor, spec, document: document.clone() })
+    }
+
+    /// Also for an invalid Release, so that it stops only the clusters that it is meant for.
+    pub(super) fn minor_of(document: &Document) -> String {
+        let leading_minor = |version: &str| {
+            let mut numbers = version.trim_start_matches('v').split('.').map(str::parse::<u32>);
+            Some(format!("{}.{}", numbers.next()?.ok()?, numbers.next()?.ok()?))
+        };
+        let given = document.text_at("/spec/minor").map(str::to_owned);
+        given
+            .or_else(|| leading_minor(document.name()))
+            .or_else(|| leading_minor(document.text_at("/spec/kubernetes")?))
+            .unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::yaml::Document;
-use super::{ClusterPatch, Release};
+use super::{ClusterPatch, Manifest, Release};
 use crate::model::{DECOMMISSION_ANNOTATION, Labels, ObjectKey, Problem, UnitId};
 
 pub const DEFAULT_FLEET_NAMESPACE: &str = "eksa-system";
@@ -38,18 +38,10 @@ pub struct Unit {
     pub manifests: Vec<Manifest>,
     /// For each minor version that the cluster uses, the most specific Release that selects it.
     pub releases: Vec<Arc<Release>>,
-    /// Every `Bundles`, `EKSARelease` and EKS Distro `Release` in git, unless `releases` has all that it needs.
+    /// Every `Bundles`, `EKSARelease` and EKS Distro `Release` in git.
     pub bundles: Arc<[Arc<Bundle>]>,
     /// The patches that select it, in order of name.
     pub patches: Vec<Arc<ClusterPatch>>,
-}
-
-/// A document that is applied.
-#[derive(Clone, Debug)]
-pub struct Manifest {
-    /// With the namespace that it really gets.
-    pub key: Arc<ObjectKey>,
-    pub document: Document,
 }
 
 /// One of EKS Anywhere's large release documents, which many clusters read.

@@ -40,9 +40,9 @@ impl Document {
         Self(Arc::new(Parsed { file, tape, fingerprint, secrecy, faults: faults.into() }))
     }
 
-    /// `node`, which lies in this document, as a document of its own. Each part has the faults of the whole.
+    /// `node`, which lies in this document, as a document of its own. The faults stay with the whole.
     pub fn part(&self, node: Node<'_>) -> Self {
-        Self::new(self.0.file.clone(), node.tape().into(), self.0.secrecy, self.0.faults.to_vec())
+        Self::new(self.0.file.clone(), node.tape().into(), self.0.secrecy, Vec::new())
     }
 
     pub fn file(&self) -> &str {
