@@ -2,3 +2,4 @@
 
 pub mod infrastructure;
 pub mod kubekit;
+pub mod manifests;

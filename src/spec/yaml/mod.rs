@@ -7,6 +7,8 @@ mod node;
 mod parse;
 mod scalar;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod text_fields;
 mod typed;
 
@@ -43,6 +45,11 @@ impl Document {
     /// `node`, which lies in this document, as a document of its own. The faults stay with the whole.
     pub fn part(&self, node: Node<'_>) -> Self {
         Self::new(self.0.file.clone(), node.tape().into(), self.0.secrecy, Vec::new())
+    }
+
+    /// Whether `other` is a clone of this very document.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub fn file(&self) -> &str {
