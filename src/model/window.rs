@@ -3,7 +3,7 @@
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp, Zoned};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::{Opening, Policy, Window};
 
@@ -31,9 +31,9 @@ impl Window {
         Ok((cron, zone.ok_or_else(|| format!("{:?} is not a time zone such as Europe/Berlin", self.time_zone))?))
     }
 
-    fn first_start_after(&self, time: Timestamp) -> Option<Zoned> {
+    fn first_start_after(&self, time: Timestamp) -> Option<ZonedDateTime> {
         let (cron, zone) = self.schedule().ok()?;
-        cron.find_next_occurrence(&Timestamp::from_second(time.as_second()).ok()?.to_zoned(zone), false).ok()
+        cron.find_next_occurrence(&Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(zone), false).ok()
     }
 }
 

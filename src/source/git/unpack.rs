@@ -193,7 +193,7 @@ mod tests {
         #[test]
         fn no_delta_gives_more_than_it_declares(size in 0u8..128, instructions: Vec<u8>) {
             let delta = [&[64, size], &instructions[..]].concat();
-            prop_assert!(patch(&[0; 64], &delta, 100).map_or(true, |result| result.len() == size.into() && size <= 100));
+            prop_assert!(patch(&[0; 64], &delta, 100).map_or(true, |result| result.len() == usize::from(size) && size <= 100));
         }
     }
 }

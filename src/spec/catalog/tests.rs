@@ -177,10 +177,10 @@ fn two_clusters_share_no_name_endpoint_or_generated_object() {
     ];
     let mut catalog = load(vec![first]);
     for (rival, cause) in rivals {
-        assert!(names(&catalog.apply(vec![text("b.yaml", rival)]).units).starts_with("aa"));
+        assert!(catalog.apply(vec![text("b.yaml", rival)]).units.contains(&UnitId::cluster("eksa-system", "aa")));
         assert!(unit(&catalog, "aa").problems[0].message.contains(cause), "{:?}", messages(&catalog));
         assert!(catalog.ids().all(|id| !catalog.unit(id).unwrap().problems.is_empty()));
-        assert!(names(&catalog.apply(vec![removed("b.yaml")]).units).starts_with("aa"));
+        assert!(catalog.apply(vec![removed("b.yaml")]).units.contains(&UnitId::cluster("eksa-system", "aa")));
         assert_eq!(messages(&catalog), [""; 0]);
     }
 }
