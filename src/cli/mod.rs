@@ -6,6 +6,7 @@ mod completions;
 mod crds;
 mod logging;
 mod output;
+mod schema;
 mod settings;
 
 use std::{io::Write as _, path::PathBuf, process::ExitCode};
@@ -37,6 +38,7 @@ struct Cli {
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 enum Command {
     Crds(crds::Args),
+    Schema(schema::Args),
     Completions(completions::Args),
 }
 
@@ -44,6 +46,7 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Crds(args) => crds::run(args),
+            Self::Schema(args) => schema::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

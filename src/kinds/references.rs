@@ -74,8 +74,15 @@ fn implied_kind(holder: &ObjectKey, field: &str) -> Option<(&'static str, &'stat
         "classRef" => Some((CAPI, "ClusterClass")),
         "secret" | "secretRef" | "clientSecret" | "credentialsRef" | "identityRef" => Some(("", "Secret")),
         "configMap" | "configMapRef" => Some(("", "ConfigMap")),
-        "pullSecret" | "sshKey" | "activeKey" | "backupKey" | "auditWebhook" | "serviceAccountSigningKey"
-        | "credentials" | "infraKubeConfigSecret" | "servingCertificate"
+        "pullSecret"
+        | "sshKey"
+        | "activeKey"
+        | "backupKey"
+        | "auditWebhook"
+        | "serviceAccountSigningKey"
+        | "credentials"
+        | "infraKubeConfigSecret"
+        | "servingCertificate"
             if hypershift =>
         {
             Some(("", "Secret"))

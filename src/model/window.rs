@@ -45,8 +45,11 @@ impl Policy {
         }
         // The first start whose window has not ended by now.
         let start = |window: &Window| window.first_start_after(now.checked_sub(window.duration).ok()?);
-        let Some((start, window)) =
-            self.windows.iter().filter_map(|window| Some((start(window)?, window))).min_by_key(|(at, _)| at.timestamp())
+        let Some((start, window)) = self
+            .windows
+            .iter()
+            .filter_map(|window| Some((start(window)?, window)))
+            .min_by_key(|(at, _)| at.timestamp())
         else {
             return Some(Opening { at: None, text: "never".into() });
         };
@@ -64,7 +67,8 @@ mod tests {
     fn opens(windows: &[(&str, i64)], now: &str) -> Option<String> {
         let window =
             |(start, hours): &(&str, i64)| Window::new(start, SignedDuration::from_hours(*hours), "Europe/Berlin");
-        let policy = Policy { windows: windows.iter().map(|given| window(given).unwrap()).collect(), ..Policy::default() };
+        let policy =
+            Policy { windows: windows.iter().map(|given| window(given).unwrap()).collect(), ..Policy::default() };
         let opening = policy.closed_until(now.parse().unwrap())?;
         Some(format!("{} = {}", opening.text, opening.at.unwrap()))
     }

@@ -180,13 +180,17 @@ mod tests {
         let rendered = rendered(&secret).unwrap();
         let metadata = json!({"name": "s", "namespace": "default"});
         let data = json!({"a": "MDAxMjM0NQ==", "b": "aHVudGVy"});
-        assert_eq!(rendered.objects[0].body, json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}));
+        assert_eq!(
+            rendered.objects[0].body,
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+        );
         assert_eq!(rendered.secrets.mask_text("0012345 hunter"), "(masked) (masked)");
     }
 
     #[test]
     fn s1_a_faulty_secret_is_refused_without_its_value() {
-        let faults = ["stringData: {a: [marker]}", "stringData: marker", "data: {a: marker!}", "strngData: {a: marker}"];
+        let faults =
+            ["stringData: {a: [marker]}", "stringData: marker", "data: {a: marker!}", "strngData: {a: marker}"];
         for fault in faults {
             let problems = rendered(&format!("{SECRET}{fault}")).unwrap_err().concat();
             assert!(problems.starts_with("a.yaml:4:") && !problems.contains("marker"), "{problems}");
@@ -205,7 +209,8 @@ mod tests {
 
     #[test]
     fn only_its_own_name_decommissions_a_cluster() {
-        let annotated = |name| rendered(&cluster(&format!("{{name: a, annotations: {{plumbline.dev/decommission: {name}}}}}")));
+        let annotated =
+            |name| rendered(&cluster(&format!("{{name: a, annotations: {{plumbline.dev/decommission: {name}}}}}")));
         assert!(annotated("a").unwrap().decommission);
         assert!(!rendered(&cluster("{name: a}")).unwrap().decommission);
         for other in ["b", "true", "''"] {

@@ -3,6 +3,7 @@
 pub mod events;
 mod metrics;
 pub mod plan;
+pub mod problems;
 pub mod progress;
 pub mod records;
 pub mod style;

@@ -10,15 +10,18 @@ use crate::model::{Problem, Selector};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Envelope<Spec> {
-    pub api_version: String,
-    pub kind: String,
+#[expect(dead_code, reason = "the header is only checked")]
+struct Envelope<Spec> {
+    api_version: String,
+    kind: String,
     #[serde(default)]
-    pub metadata: Map<String, Value>,
-    pub spec: Spec,
+    metadata: Map<String, Value>,
+    spec: Spec,
 }
 
-pub(super) fn read_spec<Spec: DeserializeOwned + JsonSchema + 'static>(document: &Document) -> Result<Spec, Vec<Problem>> {
+pub(super) fn read_spec<Spec: DeserializeOwned + JsonSchema + 'static>(
+    document: &Document,
+) -> Result<Spec, Vec<Problem>> {
     document.read::<Envelope<Spec>>().map(|envelope| envelope.spec)
 }
 

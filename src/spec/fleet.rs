@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::DEFAULT_FLEET_NAMESPACE;
 use super::envelope::{Checks, is_dns_label, read_spec};
 use super::yaml::Document;
-use super::DEFAULT_FLEET_NAMESPACE;
 use crate::model::{ApprovalPolicy, Ignore, Labels, MaxRolling, Mode, Policy, Problem, Selector, Window};
 
 #[derive(Deserialize, JsonSchema)]
@@ -96,7 +96,8 @@ impl Fleet {
         let mut checks = Checks::of(document);
         checks.require(namespace.as_deref().is_none_or(is_dns_label), "/spec/namespace", "not a valid namespace");
         let max_rolling = max_rolling.and_then(|given| checks.accept("/spec/maxRolling", given.checked()));
-        let rule = |(index, policy): (usize, PolicySpec)| policy.checked(&format!("/spec/policies/{index}"), &mut checks);
+        let rule =
+            |(index, policy): (usize, PolicySpec)| policy.checked(&format!("/spec/policies/{index}"), &mut checks);
         let rules = policies.into_iter().enumerate().map(rule).collect();
         checks.finish(Self { namespace, max_rolling: max_rolling.unwrap_or_default(), rules })
     }
@@ -152,7 +153,11 @@ impl PolicySpec {
         for (index, ignore) in self.ignore.iter().flatten().enumerate() {
             for (position, path) in ignore.paths.iter().enumerate() {
                 let pointer = format!("{at}/ignore/{index}/paths/{position}");
-                checks.require(path.starts_with('/'), &pointer, "a path must be a JSON Pointer, such as /spec/replicas");
+                checks.require(
+                    path.starts_with('/'),
+                    &pointer,
+                    "a path must be a JSON Pointer, such as /spec/replicas",
+                );
             }
         }
         let Self { selector, mode, wave, approval, ignore, .. } = self;

@@ -3,6 +3,7 @@
 pub mod eksa;
 pub mod kubekit;
 mod catalog;
+pub mod cni;
 mod envelope;
 mod fleet;
 mod manifest;
@@ -12,7 +13,6 @@ mod unit;
 pub mod yaml;
 
 pub use catalog::*;
-pub use envelope::{Envelope, is_dns_label};
 pub use fleet::*;
 pub use manifest::*;
 pub use patch::*;

@@ -149,9 +149,11 @@ impl<'a> Assembly<'a> {
     /// What `document` may mean by `target`, among the documents near it.
     pub fn likely(&self, document: &Document, target: &ObjectKey, fits: impl Fn(&Entry) -> bool) -> Option<String> {
         let entries = &self.view.index.files.get(document.file())?.entries;
-        let own = entries.partition_point(|entry| entry.stale.is_none() && entry.document.root().line < document.root().line);
+        let own =
+            entries.partition_point(|entry| entry.stale.is_none() && entry.document.root().line < document.root().line);
         let nearby = entries.iter().skip(own.saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);
-        let keys: Vec<_> = nearby.filter(|entry| entry.key.group == target.group && fits(entry)).map(|entry| &entry.key).collect();
+        let keys: Vec<_> =
+            nearby.filter(|entry| entry.key.group == target.group && fits(entry)).map(|entry| &entry.key).collect();
         let same_kind = || keys.iter().filter(|key| key.kind == target.kind);
         if let Some(elsewhere) = same_kind().find(|key| key.name == target.name) {
             return Some(format!("; there is one in the namespace {:?}", elsewhere.namespace));
@@ -168,7 +170,8 @@ impl<'a> Assembly<'a> {
         let problem = if let Some(cluster) = entry.cluster_name().filter(|_| group == CAPI || group == HYPERSHIFT) {
             let root_kind = if group == CAPI { "Cluster" } else { "HostedCluster" };
             let likely = self.likely(document, &ObjectKey::new(group, root_kind, &key.namespace, cluster), |_| true);
-            let message = format!("{key} belongs to the cluster {cluster:?}, which is not in git{}", likely.unwrap_or_default());
+            let message =
+                format!("{key} belongs to the cluster {cluster:?}, which is not in git{}", likely.unwrap_or_default());
             document.problem_at("/spec/clusterName", message)
         } else if matches!(group, CAPI_CONTROL_PLANE | CAPI_ETCD | CAPI_INFRASTRUCTURE)
             && (kind.ends_with("ControlPlane") || kind.ends_with("Cluster"))
@@ -201,7 +204,8 @@ impl<'a> Assembly<'a> {
         if self.unit.id.is_cluster() {
             let unit = &self.unit;
             let documents = unit.inputs.iter().chain(unit.manifests.iter().map(|manifest| &manifest.document));
-            let folders: BTreeSet<_> = documents.chain([&unit.root]).map(|document| folder_of(document.file())).collect();
+            let folders: BTreeSet<_> =
+                documents.chain([&unit.root]).map(|document| folder_of(document.file())).collect();
             let damage = folders.into_iter().find_map(|folder| self.view.damage_in(folder));
             self.stop_for(damage);
         }
@@ -215,5 +219,7 @@ impl<'a> Assembly<'a> {
 fn reference_in<'a>(node: Node<'a>, target: &ObjectKey) -> Option<Node<'a>> {
     let is_kind = node.get("kind").is_none_or(|kind| kind.text() == Some(&target.kind));
     let own = node.get("name").filter(|name| is_kind && name.text() == Some(&target.name));
-    own.or_else(|| node.items().chain(node.entries().map(|(_, child)| child)).find_map(|child| reference_in(child, target)))
+    own.or_else(|| {
+        node.items().chain(node.entries().map(|(_, child)| child)).find_map(|child| reference_in(child, target))
+    })
 }

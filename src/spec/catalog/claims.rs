@@ -25,7 +25,12 @@ const NAME: &str = "/metadata/name";
 
 impl Claim {
     pub fn object(key: ObjectKey, document: &Document) -> Self {
-        Self { tag: Topic::Object(&key).tag(), subject: Subject::Object(key), document: document.clone(), pointer: NAME }
+        Self {
+            tag: Topic::Object(&key).tag(),
+            subject: Subject::Object(key),
+            document: document.clone(),
+            pointer: NAME,
+        }
     }
 
     pub fn shared(entry: &Entry) -> Self {
@@ -55,7 +60,9 @@ impl Claim {
         let rival = if rival.is_cluster() { format!("the cluster {rival}") } else { "a manifest in git".to_owned() };
         let message = match &self.subject {
             Subject::Object(key) | Subject::Shared(key) => format!("{key} would be written for {rival} too"),
-            Subject::Endpoint(_) if self.document.is_sensitive() => format!("{rival} has the same control-plane endpoint"),
+            Subject::Endpoint(_) if self.document.is_sensitive() => {
+                format!("{rival} has the same control-plane endpoint")
+            }
             Subject::Endpoint(endpoint) => format!("{rival} has the control-plane endpoint {endpoint} too"),
         };
         self.document.problem_at(self.pointer, message)

@@ -105,7 +105,9 @@ impl Entry {
     /// What is wrong with the document on its own.
     pub fn problems(&self) -> impl Iterator<Item = &Problem> {
         let invalid = match &self.role {
-            Role::Fleet(Err(problems)) | Role::Release(_, Err(problems)) | Role::Patch(_, Err(problems)) => &problems[..],
+            Role::Fleet(Err(problems)) | Role::Release(_, Err(problems)) | Role::Patch(_, Err(problems)) => {
+                &problems[..]
+            }
             _ => &[],
         };
         self.document.faults().iter().chain(invalid)

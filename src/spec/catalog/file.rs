@@ -79,7 +79,11 @@ impl File {
             Ok(Some(entry)) => Arc::new(Entry { stale: before.stale.clone(), ..entry }),
             _ => before.clone(),
         };
-        Self { entries: self.entries.iter().map(read).collect(), problems: self.problems.clone(), damage: self.damage.clone() }
+        Self {
+            entries: self.entries.iter().map(read).collect(),
+            problems: self.problems.clone(),
+            damage: self.damage.clone(),
+        }
     }
 
     /// Remembers entries that a damaged file may still hold.

@@ -17,7 +17,8 @@ impl Assembly<'_> {
         self.add_configs(root);
         let minors = eksa::minors(&root.document);
         minors.iter().for_each(|minor| self.add_release(minor));
-        let pinned = ["/spec/eksaVersion", "/spec/bundlesRef/name"].iter().any(|at| root.document.text_at(at).is_some());
+        let pinned =
+            ["/spec/eksaVersion", "/spec/bundlesRef/name"].iter().any(|at| root.document.text_at(at).is_some());
         if pinned || self.unit.releases.len() < minors.len() {
             self.add_bundles();
         }
@@ -45,7 +46,9 @@ impl Assembly<'_> {
                 }
                 None => {
                     let likely = self.likely(&root.document, &key, |_| true).unwrap_or_default();
-                    self.unit.problems.push(root.document.problem_on(link.node, format!("{key} is not in git{likely}")));
+                    self.unit
+                        .problems
+                        .push(root.document.problem_on(link.node, format!("{key} is not in git{likely}")));
                 }
             }
         }
@@ -90,7 +93,8 @@ impl Assembly<'_> {
         entries.sort_by_key(|entry| &entry.key);
         for entry in entries {
             // A patch that is given twice may select the cluster in only one of its forms.
-            let selects = |each: &Entry| matches!(&each.role, Role::Patch(selector, _) if selector.matches(&self.unit.labels));
+            let selects =
+                |each: &Entry| matches!(&each.role, Role::Patch(selector, _) if selector.matches(&self.unit.labels));
             if self.view.index.all(entry.tag).iter().any(|each| selects(each)) {
                 self.rely_on(entry);
                 if let Role::Patch(_, Ok(patch)) = &entry.role {

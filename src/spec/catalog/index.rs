@@ -236,7 +236,8 @@ impl<'a> View<'a> {
         self.note(&Topic::Shared(tag));
         let entry = self.index.get(tag).filter(|entry| matches!(entry.role, Role::Manifest))?;
         let untracked = View::new(self.index, self.fleet_namespace);
-        let in_cluster = entry.cluster_name().is_some_and(|name| !untracked.roots(&entry.key.namespace, name).is_empty());
+        let in_cluster =
+            entry.cluster_name().is_some_and(|name| !untracked.roots(&entry.key.namespace, name).is_empty());
         (!in_cluster && self.index.list(&Topic::Holders(tag)).next().is_none()).then_some(entry)
     }
 

@@ -182,7 +182,8 @@ impl Catalog {
             return;
         }
         let entries_before = |path: &str| self.index.files.get(path).into_iter().flat_map(|file| file.entries.clone());
-        let declared: HashSet<_> = files.iter().flat_map(|(_, file)| file).flat_map(|file| &file.entries).map(|entry| entry.tag).collect();
+        let declared: HashSet<_> =
+            files.iter().flat_map(|(_, file)| file).flat_map(|file| &file.entries).map(|entry| entry.tag).collect();
         let removed = files.iter().filter(|(_, file)| file.is_none());
         let mut homeless: Vec<_> = removed.flat_map(|(path, _)| entries_before(path)).collect();
         for (path, file) in files.iter_mut().filter(|(_, file)| is_damaged(file)) {
@@ -215,7 +216,8 @@ impl Catalog {
         }
         let concerns = |entry: &Entry| rescoped.iter().any(|(group, kind)| entry.key.is(group, kind));
         let files = self.with_scopes(|scopes| {
-            let concerned = self.index.files.iter().filter(|(_, file)| file.entries.iter().any(|entry| concerns(entry)));
+            let concerned =
+                self.index.files.iter().filter(|(_, file)| file.entries.iter().any(|entry| concerns(entry)));
             concerned.map(|(path, file)| (path.clone(), Some(file.read_again(scopes)))).collect()
         });
         self.index.replace(files, touched);
@@ -237,7 +239,11 @@ impl Catalog {
 
     fn second_fleet(&self) -> Option<Problem> {
         let [first, second, ..] = self.fleets()[..] else { return None };
-        Some(second.document.problem_at("/kind", format!("there may be only one Fleet; another is at {}", first.place())))
+        Some(
+            second
+                .document
+                .problem_at("/kind", format!("there may be only one Fleet; another is at {}", first.place())),
+        )
     }
 
     fn follow_fleet(&mut self) {
@@ -248,7 +254,9 @@ impl Catalog {
         let fleet = match fleets[..] {
             _ if self.index.damaged().any(|(_, damage)| damage.may_hold_fleet) => FleetState::Unreadable,
             [] => FleetState::Absent,
-            [entry @ Entry { role: Role::Fleet(Ok(fleet)), .. }] if is_sound(entry) => FleetState::Present(fleet.clone()),
+            [entry @ Entry { role: Role::Fleet(Ok(fleet)), .. }] if is_sound(entry) => {
+                FleetState::Present(fleet.clone())
+            }
             _ => FleetState::Unreadable,
         };
         match &fleet {

@@ -46,8 +46,10 @@ fn pool(cluster: &str, template: &str) -> String {
 
 /// A Cluster API cluster without workers.
 fn plain(name: &str, host: &str) -> String {
-    let reference = format!("spec: {{infrastructureRef: {{apiVersion: {INFRASTRUCTURE}, kind: NutanixCluster, name: {name}}}}}");
-    let spec = format!("spec: {{controlPlaneEndpoint: {{host: {host}}}, credentialRef: {{kind: Secret, name: login}}}}");
+    let reference =
+        format!("spec: {{infrastructureRef: {{apiVersion: {INFRASTRUCTURE}, kind: NutanixCluster, name: {name}}}}}");
+    let spec =
+        format!("spec: {{controlPlaneEndpoint: {{host: {host}}}, credentialRef: {{kind: Secret, name: login}}}}");
     object("cluster.x-k8s.io/v1beta2", "Cluster", &format!("name: {name}, labels: {{site: {name}}}"), &reference)
         + &object(INFRASTRUCTURE, "NutanixCluster", &format!("name: {name}"), &spec)
 }
@@ -91,7 +93,10 @@ fn two_clusters() -> Catalog {
         text("a/cluster.yaml", plain("a", "10.0.0.1")),
         text("a/workers.yaml", pool("a", "big")),
         text("b/cluster.yaml", plain("b", "10.0.0.2") + &pool("b", "big")),
-        text("shared/all.yaml", template("big", "one") + &secret("x") + &object("v1", "Namespace", "name: default", "")),
+        text(
+            "shared/all.yaml",
+            template("big", "one") + &secret("x") + &object("v1", "Namespace", "name: default", ""),
+        ),
     ])
 }
 
@@ -108,11 +113,15 @@ fn a_cluster_is_its_root_with_what_it_references_and_what_names_it() {
 #[test]
 fn only_a_change_of_substance_invalidates_and_only_its_users() {
     let mut catalog = two_clusters();
-    let moved = catalog.apply(vec![removed("a/cluster.yaml"), text("c/a.yaml", format!("# moved\n{}", plain("a", "'10.0.0.1'")))]);
+    let moved = catalog
+        .apply(vec![removed("a/cluster.yaml"), text("c/a.yaml", format!("# moved\n{}", plain("a", "'10.0.0.1'")))]);
     assert_eq!((moved.units.len(), names(&moved.moved).as_str()), (0, "a"));
     assert_eq!(unit(&catalog, "a").root.file(), "c/a.yaml");
     assert_eq!(names(&catalog.apply(vec![text("c/a.yaml", plain("a", "10.0.0.3"))]).units), "a");
-    assert_eq!(names(&catalog.apply(vec![text("shared/all.yaml", template("big", "two") + &secret("x"))]).units), "a b Namespace:default Secret:login");
+    assert_eq!(
+        names(&catalog.apply(vec![text("shared/all.yaml", template("big", "two") + &secret("x"))]).units),
+        "a b Namespace:default Secret:login"
+    );
     catalog.apply(vec![text("shared/all.yaml", template("big", "two")), text("secret.yaml", secret("x"))]);
     let rotated = catalog.apply(vec![text("secret.yaml", secret("z"))]);
     assert_eq!((names(&rotated.units).as_str(), rotated.moved.len()), ("Secret:login", 0));
@@ -122,7 +131,11 @@ fn only_a_change_of_substance_invalidates_and_only_its_users() {
 fn d3_a_cluster_whose_file_breaks_stays_and_is_marked() {
     let mut catalog = two_clusters();
     assert_eq!(names(&catalog.apply(vec![text("b/cluster.yaml", "a: [")]).units), "b");
-    assert!(catalog.has_unreadable() && unit(&catalog, "b").unreadable.is_some() && unit(&catalog, "a").unreadable.is_none());
+    assert!(
+        catalog.has_unreadable()
+            && unit(&catalog, "b").unreadable.is_some()
+            && unit(&catalog, "a").unreadable.is_none()
+    );
     assert_eq!(kinds(&unit(&catalog, "b")).len(), 4);
     // Broken and moved at once, while a neighbour of the other cluster is broken.
     catalog.apply(vec![removed("b/cluster.yaml"), text("moved/b.yaml", "a: [")]);
@@ -147,7 +160,8 @@ fn a_forgotten_separator_does_not_remove_the_second_document() {
 fn documents_for_other_tools_are_skipped_and_half_a_header_is_an_error() {
     let others = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "name: a", "")
         + &object("argoproj.io/v1alpha1", "Application", "name: a", "");
-    let mut catalog = load(vec![text("a.yaml", others), text("renovate.json", "{\"a\": 1, \"a\": 2}"), text("b.yaml", "- a")]);
+    let mut catalog =
+        load(vec![text("a.yaml", others), text("renovate.json", "{\"a\": 1, \"a\": 2}"), text("b.yaml", "- a")]);
     assert_eq!((catalog.ids().count(), messages(&catalog), catalog.has_unreadable()), (0, vec![], false));
     catalog.apply(vec![text("c.yaml", format!("apiVersion: v2\n{}", own("Flet", "a", "")))]);
     let expected = [
@@ -189,11 +203,16 @@ fn two_clusters_share_no_name_endpoint_or_generated_object() {
 fn a_misspelt_reference_gets_the_likely_name_and_a_stray_pool_is_not_applied() {
     let catalog = load(vec![
         text("a.yaml", plain("a", "10.0.0.1") + &pool("a", "wroker") + &template("worker", "one")),
-        text("b.yaml", eksa("edge", "md", "10.0.0.2", "1.33").replace("DatacenterConfig, name: edge", "DatacenterConfig, name: egde")),
+        text(
+            "b.yaml",
+            eksa("edge", "md", "10.0.0.2", "1.33")
+                .replace("DatacenterConfig, name: edge", "DatacenterConfig, name: egde"),
+        ),
         text("c.yaml", pool("gone", "live-only")),
     ]);
     let problems = catalog.problems();
-    let shown: Vec<_> = problems.iter().map(|problem| (problem.line, problem.is_error(), &problem.message[..])).collect();
+    let shown: Vec<_> =
+        problems.iter().map(|problem| (problem.line, problem.is_error(), &problem.message[..])).collect();
     let expected = [
         (15, true, "NutanixMachineTemplate default/wroker is not in git; did you mean \"worker\"?"),
         (7, true, "NutanixDatacenterConfig default/egde is not in git; did you mean \"edge\"?"),
@@ -221,7 +240,8 @@ fn the_most_specific_release_wins_and_concerns_only_its_clusters() {
 #[test]
 fn an_invalid_patch_stops_the_clusters_that_it_is_meant_for() {
     let clusters = || text("a/a.yaml", eksa("aa", "md", "10.0.0.1", "1.33") + &eksa("bb", "md", "10.0.0.2", "1.33"));
-    let mut catalog = load(vec![clusters(), text("p.yaml", patch("z", "clusterName: aa") + &patch("m", "selector: {}"))]);
+    let mut catalog =
+        load(vec![clusters(), text("p.yaml", patch("z", "clusterName: aa") + &patch("m", "selector: {}"))]);
     let patches = |name| unit(&catalog, name).patches.iter().map(|patch| patch.document.name()).collect::<String>();
     assert_eq!([patches("aa"), patches("bb")], ["mz", "m"]);
     assert_eq!(names(&catalog.apply(vec![text("q.yaml", patch("q", "clusterName: bb, jsno: []"))]).units), "bb");
@@ -233,14 +253,17 @@ fn an_invalid_patch_stops_the_clusters_that_it_is_meant_for() {
 
 #[test]
 fn the_fleet_places_generated_clusters_even_while_it_is_unreadable() {
-    let member = object("v1", "ConfigMap", "name: cni, namespace: fleet, labels: {cluster.x-k8s.io/cluster-name: aa}", "");
+    let member =
+        object("v1", "ConfigMap", "name: cni, namespace: fleet, labels: {cluster.x-k8s.io/cluster-name: aa}", "");
     let mut catalog = load(vec![text("a/a.yaml", eksa("aa", "md", "10.0.0.1", "1.33") + &member)]);
     assert_eq!((catalog.fleet(), names(catalog.ids()).as_str()), (FleetState::Absent, "aa ConfigMap:cni"));
     let fleet = own("Fleet", "main", "namespace: fleet");
     assert!(catalog.apply(vec![text("fleet.yaml", &fleet)]).policy);
     assert!(!catalog.apply(vec![text("fleet.yaml", format!("# note\n{fleet}"))]).policy);
     assert_eq!(kinds(&unit(&catalog, "aa")), ["ConfigMap"]);
-    for broken in ["[".to_owned(), own("Fleet", "main", "maxRolling: many"), fleet.clone() + &own("Fleet", "second", "")] {
+    for broken in
+        ["[".to_owned(), own("Fleet", "main", "maxRolling: many"), fleet.clone() + &own("Fleet", "second", "")]
+    {
         catalog.apply(vec![text("fleet.yaml", broken)]);
         assert_eq!((catalog.fleet(), catalog.problems().len()), (FleetState::Unreadable, 1));
         assert_eq!(Vec::from_iter(catalog.ids()), [&UnitId::cluster("fleet", "aa")]);
@@ -251,7 +274,8 @@ fn the_fleet_places_generated_clusters_even_while_it_is_unreadable() {
 #[test]
 fn another_instances_cluster_is_declared_but_not_listed() {
     let options = CatalogOptions { selector: "site=a".parse().unwrap(), ..CatalogOptions::default() };
-    let mut catalog = Catalog::of(options, vec![text("a.yaml", plain("a", "10.0.0.1") + &eksa("bb", "md", "10.0.0.2", "1.33"))]);
+    let mut catalog =
+        Catalog::of(options, vec![text("a.yaml", plain("a", "10.0.0.1") + &eksa("bb", "md", "10.0.0.2", "1.33"))]);
     assert_eq!(names(catalog.ids()), "a");
     assert!(catalog.is_unselected(&UnitId::cluster("eksa-system", "bb")));
     assert!(catalog.declares(&ObjectKey::new("cluster.x-k8s.io", "MachineDeployment", "eksa-system", "bb-md")));
@@ -320,7 +344,8 @@ fn any_history_of_changes_ends_like_a_fresh_load_and_reports_what_differs() {
         let mut changes = Vec::new();
         for _ in 0..random.usize(1..3) {
             let path = format!("{}/{}.yaml", random.u8(0..3), random.u8(0..3));
-            let content: String = (0..random.usize(0..4)).map(|_| pieces[random.usize(..pieces.len())].as_str()).collect();
+            let content: String =
+                (0..random.usize(0..4)).map(|_| pieces[random.usize(..pieces.len())].as_str()).collect();
             let change = match random.u8(0..20) {
                 0 => text(&path, "["),
                 _ if content.is_empty() => removed(&path),
@@ -337,7 +362,10 @@ fn any_history_of_changes_ends_like_a_fresh_load_and_reports_what_differs() {
         }
         if !catalog.has_unreadable() {
             let fresh = load(files.values().cloned().collect());
-            assert_eq!((after, catalog.problems(), catalog.fleet()), (snapshot(&fresh), fresh.problems(), fresh.fleet()));
+            assert_eq!(
+                (after, catalog.problems(), catalog.fleet()),
+                (snapshot(&fresh), fresh.problems(), fresh.fleet())
+            );
         }
     }
 }

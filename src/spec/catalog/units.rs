@@ -126,7 +126,8 @@ impl Units {
         topics.sort_unstable();
         topics.dedup();
         if !self.slots.is_empty() {
-            dirty.extend(self.ids(topics.into_iter().flat_map(|topic| self.readers.of(topic)).collect::<BTreeSet<_>>()));
+            dirty
+                .extend(self.ids(topics.into_iter().flat_map(|topic| self.readers.of(topic)).collect::<BTreeSet<_>>()));
         }
         dirty
     }
@@ -175,7 +176,8 @@ impl Units {
         let Draft { id, tag, assembled, asked, held } = draft;
         let old = self.slots.remove(&tag);
         self.readers.replace(old.as_ref().map_or(&[], |slot| &slot.asked), &asked, tag);
-        let new = assembled.map(|Assembled { unit, substance, .. }| Slot { unit: Arc::new(unit), substance, asked, held });
+        let new =
+            assembled.map(|Assembled { unit, substance, .. }| Slot { unit: Arc::new(unit), substance, asked, held });
         let selected = new.as_ref().filter(|slot| !id.is_cluster() || selector.matches(&slot.unit.labels));
         let was_selected = self.selected.remove(&id);
         self.troubled.remove(&tag);

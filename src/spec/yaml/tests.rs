@@ -55,7 +55,8 @@ fn y1_a_file_as_users_save_it_reads_like_the_clean_one() {
 #[test]
 fn y2_an_integer_field_reads_as_in_kubectl_and_a_string_field_as_typed() {
     for typed in ["0644", "yes", "1e3", "1.30", "0x1F", "1_000", "No"] {
-        let pool: Pool = document(format!("{{name: {typed}, fileMode: 0744, labels: {{{typed}: {typed}}}}}")).read().unwrap();
+        let pool: Pool =
+            document(format!("{{name: {typed}, fileMode: 0744, labels: {{{typed}: {typed}}}}}")).read().unwrap();
         assert_eq!((pool.name.as_str(), pool.file_mode, pool.labels[typed].as_str()), (typed, Some(484), typed));
 
         let manifest = |value: &str| {
@@ -71,7 +72,10 @@ spec:
         };
         assert_eq!(manifest(typed), manifest(&format!("'{typed}'")));
         assert_eq!(manifest(typed)["spec"]["files"][0]["mode"], 484);
-        assert_eq!(document(format!("{{apiVersion: v1, kind: ConfigMap, data: {{a: {typed}, b: }}}}")).value()["data"], json!({"a": typed, "b": ""}));
+        assert_eq!(
+            document(format!("{{apiVersion: v1, kind: ConfigMap, data: {{a: {typed}, b: }}}}")).value()["data"],
+            json!({"a": typed, "b": ""})
+        );
     }
 }
 
@@ -118,7 +122,8 @@ fn what_tools_read_differently_is_a_fault() {
     assert!(faults("a: &a {x: 1}\nb:\n  x: 2\n  <<: *a").starts_with(r#"4:3: "x" is given both above"#));
     assert!(faults("a: {<<: 3}").contains("merges a mapping"));
     assert!(faults("password: !marker").contains("tags are not supported"));
-    let merged = document("a: &a {x: 1}\nb: &b {x: 2, z: 2}\nc: {w: 0, <<: [*a, *b]}\nd: {'<<': !!str 1, e: !!binary aGk=}");
+    let merged =
+        document("a: &a {x: 1}\nb: &b {x: 2, z: 2}\nc: {w: 0, <<: [*a, *b]}\nd: {'<<': !!str 1, e: !!binary aGk=}");
     assert_eq!((&merged.value()["c"], merged.faults()), (&json!({"w": 0, "x": 1, "z": 2}), &[][..]));
     assert_eq!(merged.value()["d"], json!({"<<": "1", "e": "hi"}));
 }
@@ -165,13 +170,18 @@ fn a_large_file_keeps_its_order_and_lines_and_takes_about_its_size() {
 fn the_fingerprint_follows_meaning_and_not_layout() {
     let of = |text| document(text).fingerprint();
     assert_eq!(of("a: x\nb: [1, 2]"), of("# note\nb:\n- 1\n- 2\n'a': \"x\""));
-    let others = ["{a: x, b: [1, 2]}", "{a: x, b: [2, 1]}", "{a: x, b: ['1', 2]}", "{b: x, a: [1, 2]}", "{a: x, b: [[1], 2]}"];
+    let others =
+        ["{a: x, b: [1, 2]}", "{a: x, b: [2, 1]}", "{a: x, b: ['1', 2]}", "{b: x, a: [1, 2]}", "{a: x, b: [[1], 2]}"];
     assert_eq!(others.map(of).into_iter().collect::<std::collections::BTreeSet<_>>().len(), others.len());
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
     let text = || "(?s).{0,8}|[-+0-9._exo]{1,5}|yes|null|<<";
-    let leaf = prop_oneof![any::<bool>().prop_map(Value::from), any::<i64>().prop_map(Value::from), text().prop_map(Value::from)];
+    let leaf = prop_oneof![
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        text().prop_map(Value::from)
+    ];
     leaf.prop_recursive(4, 40, 5, move |inner| {
         let fields = prop::collection::btree_map(text(), inner.clone(), 0..5).prop_map(|fields| json!(fields));
         prop_oneof![prop::collection::vec(inner, 0..5).prop_map(Value::from), fields]
