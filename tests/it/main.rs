@@ -1,0 +1,6 @@
+//! The integration tests: one binary, with a module for each topic. `support` has the fixtures.
+
+// A panic is how a test fails, in its helpers too.
+#![allow(clippy::unwrap_used)]
+
+pub mod support;
