@@ -4,8 +4,10 @@
 
 mod completions;
 mod crds;
+mod init;
 mod logging;
 mod output;
+mod render;
 mod schema;
 mod settings;
 
@@ -37,6 +39,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 enum Command {
+    Render(render::Args),
+    Init(init::Args),
     Crds(crds::Args),
     Schema(schema::Args),
     Completions(completions::Args),
@@ -45,6 +49,8 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Render(args) => render::run(args),
+            Self::Init(args) => init::run(args),
             Self::Crds(args) => crds::run(args),
             Self::Schema(args) => schema::run(args),
             Self::Completions(args) => completions::run(args),

@@ -84,8 +84,13 @@ pub struct Desired {
 impl Desired {
     /// `None` when `body` lacks its `apiVersion`, `kind` or name.
     pub fn new(body: Value) -> Option<Self> {
-        Some(Self {
-            key: ObjectKey::of(&body)?,
+        Some(Self::with_key(ObjectKey::of(&body)?, body))
+    }
+
+    /// `key` must be `body`'s.
+    pub fn with_key(key: ObjectKey, body: Value) -> Self {
+        Self {
+            key,
             body,
             pool: None,
             template_stem: None,
@@ -94,7 +99,7 @@ impl Desired {
             built_in: Vec::new(),
             follows_control_plane: false,
             sensitive: false,
-        })
+        }
     }
 
     pub fn object_type(&self) -> ObjectType {

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 
 use super::units::duration;
-use crate::model::{Labels, Problem};
+use crate::model::{Labels, Problem, check_label};
 use crate::spec::yaml::Document;
 
 #[derive(Clone, Copy)]
@@ -124,21 +124,15 @@ impl<'a> At<'a> {
         self.must(text.is_empty() || duration(text).is_some(), "must be a duration such as 90s or 10m");
     }
 
-    pub fn label_key(&self, key: &str) {
-        let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
-        let is_key = is_domain(prefix) && !prefix.contains(char::is_uppercase) && is_word(name, "-_.");
-        self.must(is_key, "must have a key like `name` or `example.com/name`, of letters, digits, '-', '_' and '.'");
-    }
-
-    pub fn label_value(&self, value: &str) {
-        let is_value = value.is_empty() || is_word(value, "-_.");
-        self.must(is_value, "must be at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end");
+    pub fn label(&self, key: &str, value: &str) {
+        if let Err(fault) = check_label(key, value) {
+            self.error(format_args!("is not valid: {fault}"));
+        }
     }
 
     pub fn labels(&self, labels: &Labels) {
         for (key, value) in labels {
-            self.key(key).label_key(key);
-            self.key(key).label_value(value);
+            self.key(key).label(key, value);
         }
     }
 

@@ -24,7 +24,6 @@ macro_rules! with_provider {
         }
     };
 }
-#[allow(unused_imports)]
 pub(crate) use with_provider;
 
 mod check;

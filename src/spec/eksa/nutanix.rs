@@ -129,7 +129,11 @@ impl Provider for Nutanix {
 
     fn own_objects(names: Names, _: &ClusterSpec, datacenter: &NutanixDatacenter) -> Vec<ObjectKey> {
         let trust_bundle = (!datacenter.additional_trust_bundle.is_empty()).then(|| Self::trust_bundle(names));
-        Self::cloud_controller_objects(names).into_iter().chain([Self::credentials_copy(names)]).chain(trust_bundle).collect()
+        Self::cloud_controller_objects(names)
+            .into_iter()
+            .chain([Self::credentials_copy(names)])
+            .chain(trust_bundle)
+            .collect()
     }
 
     fn check_datacenter(datacenter: &NutanixDatacenter, at: At, cluster: &ClusterSpec, at_cluster: At) {

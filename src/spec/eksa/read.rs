@@ -50,7 +50,7 @@ pub fn unsupported(cluster: &Document) -> Problem {
     cluster.problem_at("/spec/datacenterRef/kind", message)
 }
 
-/// On failure, the warnings are among the problems.
+/// On failure, the warnings are among the problems. A reference that leads nowhere is among the unit's own instead.
 pub fn read<P: Provider>(unit: &Unit) -> Result<Spec<'_, P>, Vec<Problem>> {
     let reader = Reader { unit, problems: RefCell::default() };
     let spec = reader.cluster::<P>();
@@ -94,13 +94,11 @@ impl<'a> Reader<'a> {
     where
         T: DeserializeOwned + JsonSchema + 'static,
     {
-        let is_complete = at.field("name").required(&reference.name)
-            && at.field("kind").must(reference.kind == kind, format_args!("must be {kind}"));
-        let document = self.unit.input(kind, &reference.name);
-        if is_complete && document.is_none() {
-            at.field("name").error(format_args!("names no {kind} in this cluster's namespace"));
+        if at.field("name").required(&reference.name) {
+            at.field("kind").must(reference.kind == kind, format_args!("must be {kind}"));
         }
-        let document = document?;
+        // The catalog reports one that is missing, as only it knows the likely name.
+        let document = self.unit.input(kind, &reference.name)?;
         Some((self.typed(document)?, self.at(document)))
     }
 
@@ -152,11 +150,14 @@ impl<'a> Reader<'a> {
             }
         });
 
+        if oidc.is_none() && cluster.identity_provider(OIDC_CONFIG).is_some() {
+            return None;
+        }
         Some(Spec {
             names,
             datacenter: datacenter?.0,
             control_plane: control_plane?,
-            etcd: etcd.flatten(),
+            etcd: etcd.map_or(Some(None), |config| config.map(Some))?,
             workers: workers.into_iter().collect::<Option<_>>()?,
             oidc: oidc.map(|(config, _)| config),
             cluster,

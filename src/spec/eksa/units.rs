@@ -4,7 +4,6 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use kube_quantity::ParsedQuantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,22 +15,24 @@ pub enum IntOrString {
 }
 
 impl IntOrString {
-    /// The size that a quantity such as `8Gi` stands for.
+    /// The size that a quantity such as `8Gi` stands for, rounded up. Not by `kube_quantity`, which reads `4.5Gi`
+    /// as `4Gi`.
     pub fn bytes(&self) -> Option<u64> {
-        match self {
-            Self::Int(bytes) => Some(*bytes),
-            // Long numbers overflow the library's decimals, which panics.
-            Self::Text(text) if text.len() > 16 || text.contains(['e', 'E', 'P']) => None,
-            Self::Text(text) => ParsedQuantity::try_from(text.as_str()).ok()?.to_bytes_u64(),
-        }
+        let text = match self {
+            Self::Int(bytes) => return Some(*bytes),
+            Self::Text(text) => text,
+        };
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let (step, units) = family(unit);
+        let power = if unit.is_empty() { 0 } else { units.iter().position(|known| *known == unit)? + 1 };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let scaled = [whole, fraction].concat().parse::<u128>().ok()?.checked_mul(step.pow(power as u32).into())?;
+        scaled.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?).try_into().ok()
     }
 
     /// A quantity in the largest unit of its family that needs no fraction: `8192Mi` is `8Gi`.
     pub fn canonical_quantity(&self) -> String {
-        let (step, units) = match self {
-            Self::Text(text) if text.ends_with('i') => (1024, ["Ki", "Mi", "Gi", "Ti"]),
-            _ => (1000, ["k", "M", "G", "T"]),
-        };
+        let (step, units) = family(if let Self::Text(text) = self { text } else { "" });
         let mut spelt = (self.bytes().unwrap_or_default(), "");
         for unit in units {
             if spelt.0 > 0 && spelt.0 % step == 0 {
@@ -40,6 +41,11 @@ impl IntOrString {
         }
         format!("{}{}", spelt.0, spelt.1)
     }
+}
+
+/// The binary or the decimal units, whichever `quantity` ends in, and the step between them.
+fn family(quantity: &str) -> (u64, [&'static str; 4]) {
+    if quantity.ends_with('i') { (1024, ["Ki", "Mi", "Gi", "Ti"]) } else { (1000, ["k", "M", "G", "T"]) }
 }
 
 /// Reads Go's notation, such as `1h30m`.

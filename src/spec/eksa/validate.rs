@@ -201,8 +201,7 @@ fn check_groups(cluster_name: &str, spec: &ClusterSpec, at: At) {
 /// The fields that the control plane and worker groups have in common.
 fn check_nodes(taints: &[Taint], labels: &crate::model::Labels, health: &HealthCheck, at: At) {
     at.each("taints", taints, |taint, at| {
-        at.label_key(&taint.key);
-        at.field("value").label_value(&taint.value);
+        at.label(&taint.key, &taint.value);
         at.field("effect").one_of(&taint.effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
         let is_time = taint.time_added.is_empty() || taint.time_added.parse::<jiff::Timestamp>().is_ok();
         at.field("timeAdded").must(is_time, "must be a time such as 2026-01-31T12:00:00Z");

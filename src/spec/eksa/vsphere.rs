@@ -121,7 +121,11 @@ impl Provider for VSphere {
     fn own_objects(names: Names, cluster: &ClusterSpec, datacenter: &VSphereDatacenter) -> Vec<ObjectKey> {
         let domains = datacenter.failure_domains.iter();
         let domains = domains.flat_map(|domain| Self::failure_domain_objects(names, cluster, &domain.name));
-        Self::cloud_controller_objects(names).into_iter().chain([Self::credentials_copy(names)]).chain(domains).collect()
+        Self::cloud_controller_objects(names)
+            .into_iter()
+            .chain([Self::credentials_copy(names)])
+            .chain(domains)
+            .collect()
     }
 
     fn check_datacenter(datacenter: &VSphereDatacenter, at: At, cluster: &ClusterSpec, at_cluster: At) {
@@ -135,6 +139,12 @@ impl Provider for VSphere {
         at.field("datacenter").required(&datacenter.datacenter);
         check_network(&datacenter.path("network", &datacenter.network), at.field("network"));
         at.field("thumbprint").no_effect(datacenter.insecure && !datacenter.thumbprint.is_empty(), "insecure is true");
+
+        let flags = &cluster.control_plane_configuration.api_server_extra_args;
+        at_cluster.field("controlPlaneConfiguration.apiServerExtraArgs.tls-cipher-suites").no_effect(
+            flags.contains_key("tls-cipher-suites"),
+            "on vSphere the cipher suite is fixed; use a ClusterPatch",
+        );
 
         let domains = || datacenter.failure_domains.iter().map(|domain| domain.name.as_str());
         at.unique("failureDomains", domains());
