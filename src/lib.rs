@@ -4,9 +4,11 @@
 
 pub mod cli;
 pub mod daemon;
+pub mod diff;
 pub mod kinds;
 pub mod live;
 pub mod model;
+pub mod plan;
 pub mod render;
 pub mod report;
 pub mod spec;

@@ -1,10 +1,19 @@
 //! What a kind means: its references, the fields that replace machines, and when it is done. No I/O.
 
+mod hypershift;
+mod meaning;
+mod progress;
 mod references;
+mod roles;
+mod rules;
 mod scope;
 mod templates;
 
+pub use hypershift::node_config_maps;
+pub use progress::*;
 pub use references::*;
+pub use roles::*;
+pub use rules::*;
 pub use scope::*;
 pub use templates::*;
 

@@ -6,6 +6,7 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Hold, Labels, Machines, ObjectKey, ObjectType, UnitId};
 
@@ -138,6 +139,8 @@ pub struct ClusterSyncStatus {
     /// Present while the cluster holds one of the fleet's rolling slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// Machines that plumbline asked for, outside a rollout, are not all ready yet.
+    pub settling: bool,
     /// When its last rollout ended; later waves soak from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -166,6 +169,29 @@ pub struct DriftedField {
     pub found: String,
     pub manager: String,
     pub time: String,
+}
+
+impl DriftedField {
+    /// Both values in short. Of two long texts, the parts from their first different line on.
+    pub fn excerpts(wanted: Option<&Value>, found: Option<&Value>) -> (String, String) {
+        const MOST_CHARACTERS: usize = 200;
+        let text = |value: Option<&Value>| value.map(|v| v.as_str().map_or_else(|| v.to_string(), str::to_owned)).unwrap_or_default();
+        let (wanted, found) = (text(wanted), text(found));
+        let same_lines = wanted.lines().zip(found.lines()).take_while(|(a, b)| a == b).count();
+        let excerpt = |text: &str| text.split_inclusive('\n').skip(same_lines).flat_map(str::chars).take(MOST_CHARACTERS).collect();
+        (excerpt(&wanted), excerpt(&found))
+    }
+}
+
+impl std::fmt::Display for DriftedField {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { kind, name, path, manager, .. } = self;
+        match (path.as_str(), manager.as_str()) {
+            ("", _) => write!(f, "{kind} {name} is gone"),
+            (_, "") => write!(f, "{kind} {name} differs at {path}"),
+            _ => write!(f, "{kind} {name} differs at {path}, changed by {manager}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

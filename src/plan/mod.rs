@@ -1,0 +1,37 @@
+//! Decides what to write. No I/O: the management cluster comes in as a [`World`], and the time as a value.
+//!
+//! ```text
+//! Rendered + World ─▶ propose ─▶ Situation ─▶ admit ─▶ Admission ─▶ steps ─▶ UnitPlan
+//!                    (one unit)              (the fleet, the time)       └─▶ assess ─▶ status
+//! ```
+//!
+//! Every change that may cost machines sits behind a [`Gate`]. `admit` gives each gate a verdict, and nothing else
+//! lets one through.
+
+mod admit;
+mod assess;
+mod custody;
+mod edit;
+mod gates;
+mod groups;
+mod history;
+mod impact;
+mod ledger;
+mod live_object;
+mod propose;
+mod prune;
+mod situation;
+mod steps;
+mod templates;
+mod versions;
+mod world;
+
+pub use admit::{Admission, Circumstances, Verdict, admit};
+pub use assess::{assess, assess_stalled};
+pub use history::note_writes;
+pub use ledger::{Ledger, Place};
+pub use live_object::{LiveObject, Topic};
+pub use propose::{Context, Proposal, propose, propose_for_orphan};
+pub use situation::*;
+pub use steps::{outline, steps};
+pub use world::{Observed, Stall, TypeState, View, Want, World, any_version};
