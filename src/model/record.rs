@@ -175,10 +175,14 @@ impl DriftedField {
     /// Both values in short. Of two long texts, the parts from their first different line on.
     pub fn excerpts(wanted: Option<&Value>, found: Option<&Value>) -> (String, String) {
         const MOST_CHARACTERS: usize = 200;
-        let text = |value: Option<&Value>| value.map(|v| v.as_str().map_or_else(|| v.to_string(), str::to_owned)).unwrap_or_default();
+        let text = |value: Option<&Value>| {
+            value.map(|v| v.as_str().map_or_else(|| v.to_string(), str::to_owned)).unwrap_or_default()
+        };
         let (wanted, found) = (text(wanted), text(found));
         let same_lines = wanted.lines().zip(found.lines()).take_while(|(a, b)| a == b).count();
-        let excerpt = |text: &str| text.split_inclusive('\n').skip(same_lines).flat_map(str::chars).take(MOST_CHARACTERS).collect();
+        let excerpt = |text: &str| {
+            text.split_inclusive('\n').skip(same_lines).flat_map(str::chars).take(MOST_CHARACTERS).collect()
+        };
         (excerpt(&wanted), excerpt(&found))
     }
 }

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::{Gate, GateKind, Group, Ledger, Place, Situation, Standing};
 use crate::kinds::Stage;
 use crate::model::{
-    Approval, ApprovalPolicy, Cause, ClusterSyncSpec, ClusterSyncStatus, Digest, Hold, HoldReason, Mode, Policy, Rollout,
-    Suspension, UnitId,
+    Approval, ApprovalPolicy, Cause, ClusterSyncSpec, ClusterSyncStatus, Digest, Hold, HoldReason, Mode, Policy,
+    Rollout, Suspension, UnitId,
 };
 
 pub struct Circumstances<'a> {
@@ -75,12 +75,16 @@ pub struct Admission {
 impl Admission {
     /// This, with the gates that take a slot left out for now.
     pub fn postponed(&self, situation: &Situation) -> Self {
-        self.with(situation, |gate, verdict| (gate.kind.takes_slot() && *verdict == Verdict::Go).then_some(Verdict::Skip))
+        self.with(situation, |gate, verdict| {
+            (gate.kind.takes_slot() && *verdict == Verdict::Go).then_some(Verdict::Skip)
+        })
     }
 
     /// This, with the gates open that only wait for their turn: all that a dry run should try.
     pub fn rehearsal(&self, situation: &Situation) -> Self {
-        self.with(situation, |_, verdict| matches!(verdict, Verdict::Wait(hold) if is_order(hold.reason)).then_some(Verdict::Go))
+        self.with(situation, |_, verdict| {
+            matches!(verdict, Verdict::Wait(hold) if is_order(hold.reason)).then_some(Verdict::Go)
+        })
     }
 
     fn with(&self, situation: &Situation, change: impl Fn(&Gate, &Verdict) -> Option<Verdict>) -> Self {
@@ -96,8 +100,15 @@ pub fn is_order(reason: HoldReason) -> bool {
 
 pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
     let (id, targets) = plan_id(situation, given);
-    let approval = given.spec.approval.clone().filter(|a| a.plan_id == id && given.status.spent_approval.as_ref() != Some(a));
-    let mut judge = Judge { situation, given, approval: approval.as_ref(), rewritten_from: rewritten_from(situation, given), wake_at: None };
+    let approval =
+        given.spec.approval.clone().filter(|a| a.plan_id == id && given.status.spent_approval.as_ref() != Some(a));
+    let mut judge = Judge {
+        situation,
+        given,
+        approval: approval.as_ref(),
+        rewritten_from: rewritten_from(situation, given),
+        wake_at: None,
+    };
 
     let mut whole = judge.stop();
     let mut gates: Vec<_> = situation.gates.iter().map(|gate| judge.permit(gate)).collect();
@@ -108,8 +119,10 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
             _ => None,
         })
     });
-    let permitted: Vec<_> = situation.gates.iter().zip(&gates).filter(|(_, v)| **v == Verdict::Go).map(|(gate, _)| gate).collect();
-    let busy: Vec<&Group> = situation.groups.iter().filter(|group| is_busy(group, given.status.rollout.as_ref())).collect();
+    let permitted: Vec<_> =
+        situation.gates.iter().zip(&gates).filter(|(_, v)| **v == Verdict::Go).map(|(gate, _)| gate).collect();
+    let busy: Vec<&Group> =
+        situation.groups.iter().filter(|group| is_busy(group, given.status.rollout.as_ref())).collect();
     for (gate, verdict) in situation.gates.iter().zip(&mut gates).filter(|(_, verdict)| **verdict == Verdict::Go) {
         if let Some(hold) = turn(gate, &permitted, &busy, situation) {
             *verdict = Verdict::Wait(hold);
@@ -117,7 +130,9 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
     }
 
     let rollout = match whole {
-        Some(_) if matches!(situation.standing, Standing::Existing | Standing::Paused(_)) => given.status.rollout.clone(),
+        Some(_) if matches!(situation.standing, Standing::Existing | Standing::Paused(_)) => {
+            given.status.rollout.clone()
+        }
         Some(_) => None,
         None => rollout(situation, given, &gates, &id, targets),
     };
@@ -132,7 +147,11 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
         wave: given.policy.wave,
         blocks: !is_exempt && (is_asked || rollout.is_some()),
         rolling: rollout.is_some() || situation.is_rolling() && situation.standing == Standing::Existing,
-        rolled_at: if rollout.is_none() && given.status.rollout.is_some() { Some(given.now) } else { given.status.rolled_at },
+        rolled_at: if rollout.is_none() && given.status.rollout.is_some() {
+            Some(given.now)
+        } else {
+            given.status.rolled_at
+        },
     };
     let repairs = match (&given.fight, given.policy.mode) {
         (_, Mode::Apply) => Verdict::Skip,
@@ -227,16 +246,23 @@ impl Judge<'_> {
                 hold(HoldReason::FirstRun, "this instance has no records, so a running cluster could look new")
             }
             (GateKind::Create, _) => None,
-            (_, Cause::Inherited) => hold(HoldReason::Inherited, "the live cluster differs, and no commit asked for the change"),
+            (_, Cause::Inherited) => {
+                hold(HoldReason::Inherited, "the live cluster differs, and no commit asked for the change")
+            }
             (_, Cause::Drift) if policy.mode != Mode::Enforce => {
                 hold(HoldReason::RepairDisrupts, "undoing this drift would replace or remove machines")
             }
             (_, Cause::Git) if !self.rewritten_from.is_empty() => {
                 let commit = self.rewritten_from.get(..12).unwrap_or(&self.rewritten_from);
-                hold(HoldReason::HistoryRewritten, &format!("the cluster has commit {commit}, which the branch does not"))
+                hold(
+                    HoldReason::HistoryRewritten,
+                    &format!("the cluster has commit {commit}, which the branch does not"),
+                )
             }
             (GateKind::ScaleDown, _) => None,
-            _ if policy.approval == ApprovalPolicy::Required => hold(HoldReason::ApprovalRequired, "the policy requires approval"),
+            _ if policy.approval == ApprovalPolicy::Required => {
+                hold(HoldReason::ApprovalRequired, "the policy requires approval")
+            }
             (GateKind::RollOthers, _) => hold(HoldReason::ApprovalRequired, &self.objection(gate)?),
             _ => None,
         }
@@ -296,13 +322,15 @@ fn wave_wait(ledger: &Ledger, policy: &Policy, now: Timestamp) -> Option<(String
 
 /// A group that we have rolled must finish. Any other only must not be rolling: its scaling holds nothing up.
 fn is_busy(group: &Group, rollout: Option<&Rollout>) -> bool {
-    group.progress.rolling || !group.progress.done && rollout.is_some_and(|rollout| rollout.groups.contains(&group.label))
+    group.progress.rolling
+        || !group.progress.done && rollout.is_some_and(|rollout| rollout.groups.contains(&group.label))
 }
 
 /// External etcd, the control plane, the workers, and removals last.
 fn turn(gate: &Gate, permitted: &[&Gate], busy: &[&Group], situation: &Situation) -> Option<Hold> {
     let is_open = |stage: Stage| {
-        busy.iter().any(|group| group.stage == stage) || permitted.iter().any(|other| other.kind == GateKind::Roll(stage))
+        busy.iter().any(|group| group.stage == stage)
+            || permitted.iter().any(|other| other.kind == GateKind::Roll(stage))
     };
     let own_stage = match gate.kind {
         GateKind::Roll(stage) => stage,
@@ -325,16 +353,26 @@ fn turn(gate: &Gate, permitted: &[&Gate], busy: &[&Group], situation: &Situation
         .then(|| Hold::new(HoldReason::PoolsNotReady, "a pool is deleted once the remaining pools are ready"))
 }
 
-fn rollout(situation: &Situation, given: &Circumstances<'_>, verdicts: &[Verdict], id: &str, targets: Vec<String>) -> Option<Rollout> {
+fn rollout(
+    situation: &Situation,
+    given: &Circumstances<'_>,
+    verdicts: &[Verdict],
+    id: &str,
+    targets: Vec<String>,
+) -> Option<Rollout> {
     let old = given.status.rollout.as_ref();
     let slotted = || situation.gates.iter().zip(verdicts).filter(|(gate, _)| gate.kind.takes_slot());
     let going: Vec<_> = slotted().filter(|(_, verdict)| **verdict == Verdict::Go).map(|(gate, _)| gate).collect();
     if going.is_empty() {
         // A pool that waits for a version or for its successor has nothing under way, and frees the slot.
-        let is_under_way = situation.groups.iter().any(|group| !group.progress.done && old.is_some_and(|old| old.groups.contains(&group.label)));
+        let is_under_way = situation
+            .groups
+            .iter()
+            .any(|group| !group.progress.done && old.is_some_and(|old| old.groups.contains(&group.label)));
         return old.filter(|_| is_under_way).cloned();
     }
-    let mut groups: Vec<_> = going.iter().flat_map(|gate| &gate.groups).chain(old.iter().flat_map(|old| &old.groups)).cloned().collect();
+    let mut groups: Vec<_> =
+        going.iter().flat_map(|gate| &gate.groups).chain(old.iter().flat_map(|old| &old.groups)).cloned().collect();
     groups.sort_unstable();
     groups.dedup();
     let started_at = old.filter(|old| old.plan_id == id).map_or(given.now, |old| old.started_at);

@@ -37,7 +37,11 @@ pub fn assess(
         settling: old.settling && situation.groups.iter().any(|group| !group.progress.done && !group.leaving),
         ..old.clone()
     };
-    if let Some(whole) = admission.whole.as_ref().filter(|_| status.holds.is_empty() && !matches!(situation.standing, Standing::Orphaned(_))) {
+    if let Some(whole) = admission
+        .whole
+        .as_ref()
+        .filter(|_| status.holds.is_empty() && !matches!(situation.standing, Standing::Orphaned(_)))
+    {
         status.holds.push(whole.clone());
     }
     if given.policy.mode == Mode::Observe {
@@ -52,9 +56,16 @@ pub fn assess(
     }
     let overdue = (status.rollout.as_ref().filter(|_| admission.whole.is_none()))
         .filter(|rollout| given.now.duration_since(rollout.started_at) >= given.policy.progress_deadline)
-        .map(|_| format!("the rollout has not finished within {:#}: {}", given.policy.progress_deadline, waiting_for(situation)));
+        .map(|_| {
+            format!(
+                "the rollout has not finished within {:#}: {}",
+                given.policy.progress_deadline,
+                waiting_for(situation)
+            )
+        });
     note_rollout(old, &mut status, plan, admission, commit, overdue.is_some(), given.now);
-    let failure = failure.map(str::to_owned).or_else(|| (!plan.errors.is_empty()).then(|| plan.errors.join("; "))).or(overdue);
+    let failure =
+        failure.map(str::to_owned).or_else(|| (!plan.errors.is_empty()).then(|| plan.errors.join("; "))).or(overdue);
     (status.phase, status.message) = phase(situation, &status, failure);
     status
 }
@@ -67,7 +78,9 @@ fn phase(situation: &Situation, status: &ClusterSyncStatus, failure: Option<Stri
     let is_about_drift = |reason| matches!(reason, HoldReason::RepairDisrupts | HoldReason::Fight);
     match (&situation.standing, failure) {
         (Standing::Orphaned(why), _) => (Phase::Orphaned, why.clone()),
-        (Standing::Deleted, None) => (Phase::Deleted, hold(&|_| true).unwrap_or_else(|| "the cluster is gone".to_owned())),
+        (Standing::Deleted, None) => {
+            (Phase::Deleted, hold(&|_| true).unwrap_or_else(|| "the cluster is gone".to_owned()))
+        }
         // These two phases are also the memory of what happened, so a failure does not replace them.
         (Standing::Deleted, Some(failure)) => (Phase::Deleted, failure),
         (Standing::Deleting(why), failure) => (Phase::Deleting, failure.unwrap_or_else(|| why.clone())),
@@ -78,7 +91,12 @@ fn phase(situation: &Situation, status: &ClusterSyncStatus, failure: Option<Stri
             .or_else(|| hold(&|reason| reason == HoldReason::Suspended).map(|why| (Phase::Paused, why)))
             .or_else(|| hold(&|reason| !is_order(reason) && !is_about_drift(reason)).map(|why| (Phase::Held, why)))
             .or_else(|| status.rollout.as_ref().map(|_| (Phase::Progressing, waiting_for(situation))))
-            .or_else(|| status.drift.first().map(|first| (Phase::Drifted, hold(&is_about_drift).unwrap_or_else(|| first.to_string()))))
+            .or_else(|| {
+                status
+                    .drift
+                    .first()
+                    .map(|first| (Phase::Drifted, hold(&is_about_drift).unwrap_or_else(|| first.to_string())))
+            })
             .or_else(|| hold(&|_| true).map(|why| (Phase::Progressing, why)))
             .or_else(|| status.settling.then(|| (Phase::Progressing, waiting_for(situation))))
             .unwrap_or((Phase::Synced, String::new())),
@@ -89,7 +107,8 @@ fn phase(situation: &Situation, status: &ClusterSyncStatus, failure: Option<Stri
 fn waiting_for(situation: &Situation) -> String {
     let unfinished = || situation.groups.iter().filter(|group| !group.progress.done);
     let stage = unfinished().map(|group| group.stage).min();
-    let names: Vec<_> = unfinished().filter(|group| Some(group.stage) == stage).map(|group| group.name.as_str()).collect();
+    let names: Vec<_> =
+        unfinished().filter(|group| Some(group.stage) == stage).map(|group| group.name.as_str()).collect();
     if names.is_empty() { "starting".to_owned() } else { format!("waiting for {}", names.join(", ")) }
 }
 

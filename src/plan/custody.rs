@@ -66,7 +66,8 @@ fn activity(kind: (&str, &str), object: &Value) -> Option<(&'static str, &'stati
     match kind {
         EKSA => (object["metadata"]["annotations"]["anywhere.eks.amazonaws.com/paused"] != "true")
             .then_some(("EKS Anywhere", "pause that, and do not delete it")),
-        ARGO => (automated.is_object() && automated["enabled"] != false).then_some(("Argo CD", "turn its automated sync off")),
+        ARGO => (automated.is_object() && automated["enabled"] != false)
+            .then_some(("Argo CD", "turn its automated sync off")),
         _ => (object["spec"]["suspend"] != true).then_some(("Flux", "suspend that")),
     }
 }

@@ -132,7 +132,8 @@ impl<'a> Edit<'a> {
     pub fn is_inherited(&self, item: &Item) -> bool {
         let Some(Base { mark, .. }) = &self.base else { return true };
         // Counts are no part of the inputs.
-        let has_same_inputs = self.desired.inputs.is_some() && mark.inputs == self.desired.inputs && !is_count(&item.change);
+        let has_same_inputs =
+            self.desired.inputs.is_some() && mark.inputs == self.desired.inputs && !is_count(&item.change);
         has_same_inputs || item.digests.iter().all(|digest| mark.inherited.contains(digest))
     }
 
@@ -152,8 +153,10 @@ impl<'a> Edit<'a> {
         let old_mark = old.map(|base| base.mark.clone()).unwrap_or_default();
         let is_asked = |item: &Item| item.change.cause == Cause::Git && matches!(item.effect, Effect::Replaces(_));
         let has_asked_pending = unwritten().any(is_asked);
-        let mut inherited: Vec<_> =
-            unwritten().filter(|item| item.change.cause == Cause::Inherited).flat_map(|item| item.digests.clone()).collect();
+        let mut inherited: Vec<_> = unwritten()
+            .filter(|item| item.change.cause == Cause::Inherited)
+            .flat_map(|item| item.digests.clone())
+            .collect();
         // A commit that waits may be taken back, and then what was inherited before it is inherited still.
         if has_asked_pending {
             inherited.extend(&old_mark.inherited);
@@ -172,7 +175,11 @@ impl<'a> Edit<'a> {
         let owner = old.filter(|_| self.role() == Role::Template).map_or_else(|| unit.clone(), Base::owner);
         let mut base = Base::new(&self.key, &owner, fields);
         base.line = (self.role() == Role::Template).then(|| self.desired.key.name.clone());
-        base.mark = Mark { inputs: if has_asked_pending { old_mark.inputs } else { self.desired.inputs }, inherited, templates };
+        base.mark = Mark {
+            inputs: if has_asked_pending { old_mark.inputs } else { self.desired.inputs },
+            inherited,
+            templates,
+        };
         base.copy = match (&self.live, old) {
             (Some(live), Some(_)) if !live["metadata"]["managedFields"].is_null() && !Owners::of(live).wrote_base() => {
                 live["metadata"]["uid"].as_str().map(str::to_owned)

@@ -54,7 +54,9 @@ pub(super) fn open(
             item.gate = Some(at);
         }
         let main = gates.iter().find(|gate| matches!(gate.0, GateKind::Roll(_)) && !gate.1).map(|gate| gate.2);
-        for item in edit.items.iter_mut().filter(|item| item.effect == Effect::Accompanies && item.change.cause != Cause::Drift) {
+        for item in
+            edit.items.iter_mut().filter(|item| item.effect == Effect::Accompanies && item.change.cause != Cause::Drift)
+        {
             item.gate = main;
         }
         all_dependents.insert(edit.key.clone(), dependents);
@@ -64,7 +66,13 @@ pub(super) fn open(
 }
 
 /// The kind of gate that an item needs, if any.
-fn classify(edit: &mut Edit<'_>, index: usize, unit: &UnitId, has_dependents: bool, situation: &mut Situation) -> Option<GateKind> {
+fn classify(
+    edit: &mut Edit<'_>,
+    index: usize,
+    unit: &UnitId,
+    has_dependents: bool,
+    situation: &mut Situation,
+) -> Option<GateKind> {
     let role = edit.role();
     let item = edit.items.get_mut(index)?;
     if has_dependents && item.change.path.is_under(&["data"]) {
@@ -104,14 +112,15 @@ fn dependents(context: &Context<'_>, edit: &Edit<'_>) -> Result<Vec<Dependent>, 
     };
     context.view.require(&[], std::slice::from_ref(&users))?;
     let referrers = context.view.all(Topic::referrers(&edit.key));
-    let dependents = referrers.into_iter().filter(|object| object.key.is(users.group(), &users.kind)).filter_map(|object| {
-        let (key, value) = (object.key.clone(), object.value());
-        let is_class = edit.role() == Role::Class;
-        let name = if is_class { &key.name } else { cluster_name(&value)? };
-        let cluster = UnitId::cluster(&key.namespace, name);
-        let rolls = is_class || kinds::node_config_maps(&value).any(|name| name == edit.key.name);
-        rolls.then_some(Dependent { cluster, key, value })
-    });
+    let dependents =
+        referrers.into_iter().filter(|object| object.key.is(users.group(), &users.kind)).filter_map(|object| {
+            let (key, value) = (object.key.clone(), object.value());
+            let is_class = edit.role() == Role::Class;
+            let name = if is_class { &key.name } else { cluster_name(&value)? };
+            let cluster = UnitId::cluster(&key.namespace, name);
+            let rolls = is_class || kinds::node_config_maps(&value).any(|name| name == edit.key.name);
+            rolls.then_some(Dependent { cluster, key, value })
+        });
     Ok(dependents.collect())
 }
 
@@ -154,7 +163,8 @@ pub(super) fn count(
                 gate.groups.extend(dependents.iter().map(|dependent| label(&dependent.key)));
                 gate.affected.extend(dependents.iter().map(|dependent| dependent.cluster.clone()));
             }
-            let rolled = members.groups.iter().filter(|member| impacts.iter().any(|impact| impact.name == member.group.name));
+            let rolled =
+                members.groups.iter().filter(|member| impacts.iter().any(|impact| impact.name == member.group.name));
             gate.groups.extend(rolled.map(|member| member.group.label.clone()).chain([label(&edit.key)]));
             gate.impacts = impact::merged(std::mem::take(&mut gate.impacts).into_iter().chain(impacts));
         }
@@ -164,7 +174,9 @@ pub(super) fn count(
         gate.groups.dedup();
         gate.affected.sort_unstable();
         gate.affected.dedup();
-        for causes in gate.impacts.iter_mut().map(|impact| &mut impact.causes).filter(|causes| causes.len() > MOST_CAUSES) {
+        for causes in
+            gate.impacts.iter_mut().map(|impact| &mut impact.causes).filter(|causes| causes.len() > MOST_CAUSES)
+        {
             let more = causes.len() - MOST_CAUSES;
             causes.splice(MOST_CAUSES.., [format!("and {more} more")]);
         }
@@ -186,7 +198,12 @@ fn with_causes(mut impact: GroupImpact, reasons: &[String]) -> GroupImpact {
 fn of_dependents(unit: &UnitId, dependents: &[Dependent]) -> Vec<GroupImpact> {
     let mut by_cluster: BTreeMap<&UnitId, Vec<GroupImpact>> = BTreeMap::new();
     for Dependent { cluster, key, value } in dependents {
-        by_cluster.entry(cluster).or_default().extend(impact::of_whole(&cluster.name(), key, value, &Members::default()));
+        by_cluster.entry(cluster).or_default().extend(impact::of_whole(
+            &cluster.name(),
+            key,
+            value,
+            &Members::default(),
+        ));
     }
     let total = |(cluster, impacts): (&UnitId, Vec<GroupImpact>)| match cluster == unit {
         true => impacts,

@@ -28,8 +28,10 @@ impl<'e> Members<'e> {
     pub fn gather(view: &View<'_>, unit: &UnitId, edits: &'e [Edit<'_>]) -> Self {
         let UnitId::Cluster { namespace, name: cluster } = unit else { return Self::default() };
         let mut members = Self::default();
-        let mut found: Vec<_> =
-            edits.iter().filter_map(|edit| Some((edit.key.clone(), Cow::Borrowed(edit.live.as_ref()?), false))).collect();
+        let mut found: Vec<_> = edits
+            .iter()
+            .filter_map(|edit| Some((edit.key.clone(), Cow::Borrowed(edit.live.as_ref()?), false)))
+            .collect();
         for object in view.all(Topic::members(namespace, cluster)) {
             if Role::of(&object.key) == Role::MachineSet {
                 members.sets.push(object.value());
@@ -49,7 +51,8 @@ impl<'e> Members<'e> {
                 progress.confirm(&value, &members.sets_of(&key).collect::<Vec<_>>());
             }
             let size = if has_topology { 0 } else { size(&key, &value).1 };
-            let group = Group { label: label(&key), name: group_name(cluster, &key, &value), stage, size, progress, leaving };
+            let group =
+                Group { label: label(&key), name: group_name(cluster, &key, &value), stage, size, progress, leaving };
             members.groups.push(Member { key, value, group });
         }
         members.settle_control_plane();
@@ -64,11 +67,14 @@ impl<'e> Members<'e> {
         let are_all_done = self.groups.iter().all(|member| member.group.progress.done);
         let running = self.control_plane().and_then(|member| member.group.progress.version.clone());
         for member in self.groups.iter_mut().filter(|member| member.group.stage == Stage::ControlPlane) {
-            let has = &member.value["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["etcd"]["external"]["endpoints"];
+            let has =
+                &member.value["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["etcd"]["external"]["endpoints"];
             let has = has.as_array().map_or(&[][..], Vec::as_slice);
             let follows_etcd = endpoints.is_empty()
-                || has.len() == endpoints.len() && endpoints.iter().all(|endpoint| has.iter().any(|has| has == endpoint));
-            member.group.progress.done &= follows_etcd && member.value["metadata"]["annotations"][OWN_PAUSE_ANNOTATION].is_null();
+                || has.len() == endpoints.len()
+                    && endpoints.iter().all(|endpoint| has.iter().any(|has| has == endpoint));
+            member.group.progress.done &=
+                follows_etcd && member.value["metadata"]["annotations"][OWN_PAUSE_ANNOTATION].is_null();
             if Role::of(&member.key) == Role::Cluster {
                 let wanted = kinds::spec_version(&member.value).map(|version| version.trim_start_matches('v'));
                 let lags = running.as_deref().is_some_and(|running| Some(running.trim_start_matches('v')) != wanted);

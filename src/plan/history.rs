@@ -13,9 +13,17 @@ fn add(status: &mut ClusterSyncStatus, entry: HistoryEntry) {
     status.history.truncate(MOST_ENTRIES);
 }
 
-fn entry(outcome: Outcome, parts: Vec<String>, plan: &UnitPlan, admission: &Admission, commit: &Commit, now: Timestamp) -> HistoryEntry {
+fn entry(
+    outcome: Outcome,
+    parts: Vec<String>,
+    plan: &UnitPlan,
+    admission: &Admission,
+    commit: &Commit,
+    now: Timestamp,
+) -> HistoryEntry {
     let more = parts.len().checked_sub(MOST_PARTS).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    let is_gated = !matches!(outcome, Outcome::Applied | Outcome::Repaired | Outcome::Adopted) || admission.approval.is_some();
+    let is_gated =
+        !matches!(outcome, Outcome::Applied | Outcome::Repaired | Outcome::Adopted) || admission.approval.is_some();
     HistoryEntry {
         time: now,
         commit: commit.revision.clone(),
@@ -43,8 +51,11 @@ pub(super) fn note_rollout(
     is_overdue: bool,
     now: Timestamp,
 ) {
-    let [before, after] = [&old.rollout, &admission.rollout].map(|rollout| rollout.as_ref().map(|rollout| &rollout.plan_id));
-    let is_open = |entry: &&mut HistoryEntry| Some(&entry.plan_id) == before && matches!(entry.outcome, Outcome::Rolling | Outcome::Failed);
+    let [before, after] =
+        [&old.rollout, &admission.rollout].map(|rollout| rollout.as_ref().map(|rollout| &rollout.plan_id));
+    let is_open = |entry: &&mut HistoryEntry| {
+        Some(&entry.plan_id) == before && matches!(entry.outcome, Outcome::Rolling | Outcome::Failed)
+    };
     if let Some(open) = status.history.iter_mut().find(is_open) {
         open.outcome = match after {
             None if admission.whole.is_none() => Outcome::Completed,
@@ -70,7 +81,8 @@ pub fn note_writes(
     commit: &Commit,
     now: Timestamp,
 ) {
-    let is_repair = |step: &Step| !step.changes.is_empty() && step.changes.iter().all(|change| change.cause == Cause::Drift);
+    let is_repair =
+        |step: &Step| !step.changes.is_empty() && step.changes.iter().all(|change| change.cause == Cause::Drift);
     let is_tidying = |step: &Step| match step.action {
         Action::Patch => step.changes.is_empty(),
         Action::Delete => crate::kinds::is_template(&step.key) || matches!(situation.standing, Standing::Deleting(_)),
@@ -81,7 +93,8 @@ pub fn note_writes(
         return;
     }
     let resizes = |step: &&Step| step.action == Action::Create || step.changes.iter().any(super::edit::is_count);
-    status.settling |= steps.iter().any(|step| resizes(step) && crate::kinds::Role::of(&step.key) != crate::kinds::Role::Other);
+    status.settling |=
+        steps.iter().any(|step| resizes(step) && crate::kinds::Role::of(&step.key) != crate::kinds::Role::Other);
     let is_created = matches!(situation.standing, Standing::New | Standing::Missing(_) | Standing::Deleted);
     let outcome = match () {
         () if plan.deletes_cluster => Outcome::Deleted,
@@ -93,7 +106,11 @@ pub fn note_writes(
     if outcome != Outcome::Repaired {
         status.revision.clone_from(&commit.revision);
     }
-    let is_rollout = situation.gates.iter().zip(&admission.gates).any(|(gate, verdict)| gate.kind.takes_slot() && *verdict == super::Verdict::Go);
+    let is_rollout = situation
+        .gates
+        .iter()
+        .zip(&admission.gates)
+        .any(|(gate, verdict)| gate.kind.takes_slot() && *verdict == super::Verdict::Go);
     if is_rollout {
         return;
     }
@@ -106,7 +123,8 @@ pub fn note_writes(
     let mut entry = entry(outcome, parts, plan, admission, commit, now);
     // What waits behind a gate was not done.
     let passed = situation.gates.iter().zip(&admission.gates).filter(|(_, verdict)| **verdict == super::Verdict::Go);
-    entry.machines = passed.flat_map(|(gate, _)| &gate.impacts).chain(&situation.impacts).map(|impact| impact.machines).sum();
+    entry.machines =
+        passed.flat_map(|(gate, _)| &gate.impacts).chain(&situation.impacts).map(|impact| impact.machines).sum();
     add(status, entry);
 }
 

@@ -13,7 +13,10 @@ fn impact(name: &str, machines: Machines) -> GroupImpact {
 }
 
 fn replacing(name: &str, (least, most): (u32, u32)) -> GroupImpact {
-    GroupImpact { at_least: (least < most).then_some(least), ..impact(name, Machines { replace: most, ..Machines::default() }) }
+    GroupImpact {
+        at_least: (least < most).then_some(least),
+        ..impact(name, Machines { replace: most, ..Machines::default() })
+    }
 }
 
 /// The groups that an object stands for, by name and size: itself, or the parts of its topology.
@@ -24,11 +27,15 @@ fn parts(cluster: &str, key: &ObjectKey, object: &Value, members: &Members<'_>) 
     } else if Role::of(key) != Role::Cluster || !topology.is_object() {
         return Vec::new();
     }
-    let workers = ["machineDeployments", "machinePools"].into_iter().filter_map(|list| topology["workers"][list].as_array());
+    let workers =
+        ["machineDeployments", "machinePools"].into_iter().filter_map(|list| topology["workers"][list].as_array());
     let workers = workers.flatten().map(|entry| (entry["name"].as_str().unwrap_or_default(), entry));
     let part = |(name, entry): (&str, &Value)| {
         let live = members.groups.iter().find(|member| member.group.name == name).map(|member| member.group.size);
-        (name.to_owned(), live.filter(|_| entry["replicas"].is_null()).map_or_else(|| size(key, entry), |live| (live, live)))
+        (
+            name.to_owned(),
+            live.filter(|_| entry["replicas"].is_null()).map_or_else(|| size(key, entry), |live| (live, live)),
+        )
     };
     [("control plane", &topology["controlPlane"])].into_iter().chain(workers).map(part).collect()
 }
@@ -54,14 +61,21 @@ fn after(edit: &Edit<'_>, pick: impl Fn(&Item) -> bool + Clone) -> Value {
 }
 
 /// What the changes behind `gate`, or behind none, add and remove.
-pub(super) fn of_resizing(cluster: &str, edit: &Edit<'_>, gate: Option<usize>, members: &Members<'_>) -> Vec<GroupImpact> {
+pub(super) fn of_resizing(
+    cluster: &str,
+    edit: &Edit<'_>,
+    gate: Option<usize>,
+    members: &Members<'_>,
+) -> Vec<GroupImpact> {
     let resizes = |item: &Item| {
         let is_entry = matches!(item.change.path.0.last(), Some(Segment::Entry(_))) && edit.role() == Role::Cluster;
         item.gate == gate && (is_count(&item.change) || is_entry || item.change.path.last_field() == "workers")
     };
     let Some(live) = edit.live.as_ref().filter(|_| edit.items.iter().any(resizes)) else { return Vec::new() };
     let [before, after] = [live, &after(edit, resizes)].map(|object| parts(cluster, &edit.key, object, members));
-    let count = |parts: &[(String, (u32, u32))], name: &str| parts.iter().find(|part| part.0 == name).map_or(0, |part| part.1.0);
+    let count = |parts: &[(String, (u32, u32))], name: &str| {
+        parts.iter().find(|part| part.0 == name).map_or(0, |part| part.1.0)
+    };
     let names = before.iter().chain(after.iter().filter(|new| before.iter().all(|old| old.0 != new.0)));
     let resizing = |(name, _): &(String, _)| {
         let (from, to) = (count(&before, name), count(&after, name));
@@ -72,7 +86,13 @@ pub(super) fn of_resizing(cluster: &str, edit: &Edit<'_>, gate: Option<usize>, m
 }
 
 /// The machines that a change of this reach to `edit` replaces, each with the label of its group.
-pub(super) fn of_replacing(cluster: &str, edit: &Edit<'_>, reach: &Reach, cause: Cause, members: &Members<'_>) -> Vec<GroupImpact> {
+pub(super) fn of_replacing(
+    cluster: &str,
+    edit: &Edit<'_>,
+    reach: &Reach,
+    cause: Cause,
+    members: &Members<'_>,
+) -> Vec<GroupImpact> {
     let Some(live) = &edit.live else { return Vec::new() };
     if *reach == Reach::AllPools {
         return members.pools().map(of_pool).collect();
@@ -101,7 +121,8 @@ pub(super) fn of_replacing(cluster: &str, edit: &Edit<'_>, reach: &Reach, cause:
     }
     if edit.role() == Role::Etcd {
         let cascade = members.groups.iter().filter(|member| member.group.stage == Stage::ControlPlane);
-        impacts.extend(cascade.map(|member| GroupImpact { causes: vec!["new etcd endpoints".into()], ..of_pool(member) }));
+        impacts
+            .extend(cascade.map(|member| GroupImpact { causes: vec!["new etcd endpoints".into()], ..of_pool(member) }));
     }
     impacts
 }

@@ -99,13 +99,15 @@ impl LiveObject {
 }
 
 fn fingerprint(key: &ObjectKey, object: &Value) -> u64 {
-    let body = object.as_object().into_iter().flatten().filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status"));
+    let body =
+        object.as_object().into_iter().flatten().filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status"));
     let metadata = ["uid", "labels", "deletionTimestamp", "finalizers"].map(|field| &object["metadata"][field]);
     // Conversion stores the whole status in an annotation, and MachineSets get a copy of their deployment's base.
     let is_noise = |name: &str| {
         name == "cluster.x-k8s.io/conversion-data" || name == BASE_ANNOTATION && Role::of(key) == Role::MachineSet
     };
-    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten().filter(|(name, _)| !is_noise(name));
+    let annotations =
+        object["metadata"]["annotations"].as_object().into_iter().flatten().filter(|(name, _)| !is_noise(name));
     let status = (Progress::of(key, object), kinds::is_paused(object));
     hash((body.collect::<Vec<_>>(), metadata, annotations.collect::<Vec<_>>(), status))
 }

@@ -8,11 +8,13 @@ use super::live_object::{cluster_name, endpoint};
 use super::prune::{self, Removal};
 use super::templates::Namer;
 use super::{
-    Gate, GateKind, Observed, Situation, Stall, Standing, Topic, View, any_version, custody, gates, label, steps, versions,
+    Gate, GateKind, Observed, Situation, Stall, Standing, Topic, View, any_version, custody, gates, label, steps,
+    versions,
 };
 use crate::kinds::{self, CAPI, CAPI_CONTROL_PLANE, Role};
 use crate::model::{
-    Cause, ClusterSyncStatus, Desired, Digest, Hold, HoldReason, Mode, ObjectKey, ObjectType, Phase, Policy, Rendered, UnitId,
+    Cause, ClusterSyncStatus, Desired, Digest, Hold, HoldReason, Mode, ObjectKey, ObjectType, Phase, Policy, Rendered,
+    UnitId,
 };
 
 pub struct Context<'a> {
@@ -45,7 +47,8 @@ pub struct Proposal<'a> {
 pub fn propose<'a>(context: &Context<'a>, rendered: &'a Rendered) -> Result<Proposal<'a>, Stall> {
     require_types(context.view, rendered)?;
     let mut edits = compare(context, rendered)?;
-    let mut situation = Situation { warnings: rendered.warnings.iter().map(ToString::to_string).collect(), ..Situation::default() };
+    let mut situation =
+        Situation { warnings: rendered.warnings.iter().map(ToString::to_string).collect(), ..Situation::default() };
     let root = edits.iter().find(|edit| edit.key == rendered.root).and_then(|edit| edit.live.clone());
     let other_instance = root.as_ref().and_then(|root| custody::other_instance(root, context.instance));
     if other_instance.is_some() && !rendered.id.is_cluster() {
@@ -66,7 +69,9 @@ pub fn propose<'a>(context: &Context<'a>, rendered: &'a Rendered) -> Result<Prop
         situation.standing = standing(context.record, rendered, &edits, &mut situation);
         removals
     };
-    if let Some(root) = root.as_ref().filter(|root| rendered.id.is_cluster() && !kinds::is_terminating(root) && kinds::is_paused(root)) {
+    if let Some(root) =
+        root.as_ref().filter(|root| rendered.id.is_cluster() && !kinds::is_terminating(root) && kinds::is_paused(root))
+    {
         let by = if root["spec"]["paused"] == true { "spec.paused" } else { "a pause setting" };
         situation.standing = Standing::Paused(format!("{} has {by}", rendered.root));
     }
@@ -74,7 +79,8 @@ pub fn propose<'a>(context: &Context<'a>, rendered: &'a Rendered) -> Result<Prop
         situation.standing = Standing::Elsewhere(Hold::new(HoldReason::ManagedElsewhere, message));
     } else if let Some(other) = other_instance.filter(|_| !context.is_released) {
         let mut gate = Gate::new(GateKind::TakeOver, Cause::Git, Digest::of(&("take over", other)));
-        gate.needs_approval = Some(format!("the instance {other} manages it: deselect it there, or approve taking it over"));
+        gate.needs_approval =
+            Some(format!("the instance {other} manages it: deselect it there, or approve taking it over"));
         situation.add(gate);
     }
     situation.drift = steps::drift(rendered, &edits, context.policy.mode == Mode::Observe);
@@ -91,7 +97,10 @@ pub fn propose_for_orphan<'a>(context: &Context<'a>, unit: &UnitId, why: &str) -
         // Its VMs are not objects of the management cluster.
         || context.record.provider == "kubekit" && context.record.phase != Phase::Deleted;
     let standing = if exists { Standing::Orphaned(why.to_owned()) } else { Standing::Deleted };
-    Ok(Proposal { situation: Situation { standing, inventory: context.record.objects.clone(), ..Situation::default() }, ..Proposal::default() })
+    Ok(Proposal {
+        situation: Situation { standing, inventory: context.record.objects.clone(), ..Situation::default() },
+        ..Proposal::default()
+    })
 }
 
 fn require_types(view: &View<'_>, rendered: &Rendered) -> Result<(), Stall> {
@@ -102,7 +111,10 @@ fn require_types(view: &View<'_>, rendered: &Rendered) -> Result<(), Stall> {
     if let Some(root) = rendered.object(&rendered.root).filter(|root| Role::of(&root.key) == Role::Cluster) {
         optional.extend([any_version(CAPI, "MachineSet"), any_version(kinds::EKS_ANYWHERE, "Cluster")]);
         if root.body["spec"]["topology"].is_object() {
-            optional.extend([any_version(CAPI, "MachineDeployment"), any_version(CAPI_CONTROL_PLANE, "KubeadmControlPlane")]);
+            optional.extend([
+                any_version(CAPI, "MachineDeployment"),
+                any_version(CAPI_CONTROL_PLANE, "KubeadmControlPlane"),
+            ]);
         }
     }
     view.require(&needed, &optional)
@@ -111,10 +123,12 @@ fn require_types(view: &View<'_>, rendered: &Rendered) -> Result<(), Stall> {
 /// An edit for each object, with templates under the names that they are to have.
 fn compare<'a>(context: &Context<'a>, rendered: &'a Rendered) -> Result<Vec<Edit<'a>>, Stall> {
     let view = context.view;
-    let held: Vec<_> = rendered.objects.iter().flat_map(|holder| kinds::template_refs(&holder.key, &holder.body)).collect();
+    let held: Vec<_> =
+        rendered.objects.iter().flat_map(|holder| kinds::template_refs(&holder.key, &holder.body)).collect();
     let root = rendered.object(&rendered.root).map(|root| view.get(&root.object_type(), &root.key));
     let skips_reads = context.tries_creates && rendered.id.is_cluster() && matches!(root, Some(Observed::Absent));
-    let objects = rendered.objects.iter().filter(|desired| held.iter().all(|reference| reference.target != desired.key));
+    let objects =
+        rendered.objects.iter().filter(|desired| held.iter().all(|reference| reference.target != desired.key));
     // All reads are asked for at once.
     let found: Vec<_> = objects
         .map(|desired| match view.get(&desired.object_type(), &desired.key) {
@@ -148,7 +162,12 @@ fn take_inventory(record: &ClusterSyncStatus, edits: &mut [Edit<'_>], situation:
     situation.inventory.sort_unstable();
 }
 
-fn change(context: &Context<'_>, rendered: &Rendered, edits: &mut [Edit<'_>], situation: &mut Situation) -> Result<Vec<Removal>, Stall> {
+fn change(
+    context: &Context<'_>,
+    rendered: &Rendered,
+    edits: &mut [Edit<'_>],
+    situation: &mut Situation,
+) -> Result<Vec<Removal>, Stall> {
     let dependents = gates::open(context, &rendered.id, edits, situation)?;
     let members = Members::gather(context.view, &rendered.id, edits);
     situation.groups = members.groups.iter().map(|member| member.group.clone()).collect();
@@ -179,13 +198,22 @@ fn clash(context: &Context<'_>, rendered: &Rendered, edit: &Edit<'_>) -> Option<
     (has != rendered.id.name()).then(|| format!("{} belongs to the cluster {has}", edit.key))
 }
 
-fn standing(record: &ClusterSyncStatus, rendered: &Rendered, edits: &[Edit<'_>], situation: &mut Situation) -> Standing {
+fn standing(
+    record: &ClusterSyncStatus,
+    rendered: &Rendered,
+    edits: &[Edit<'_>],
+    situation: &mut Situation,
+) -> Standing {
     let root = edits.iter().find(|edit| edit.key == rendered.root).filter(|_| rendered.id.is_cluster());
     let Some(root) = root else { return Standing::Existing };
     if let Some(live) = root.live.as_ref().filter(|live: &&Value| kinds::is_terminating(live)) {
-        return Standing::Deleting(format!("it is being deleted, and not by plumbline: {}", prune::waiting_for(&root.key, live)));
+        return Standing::Deleting(format!(
+            "it is being deleted, and not by plumbline: {}",
+            prune::waiting_for(&root.key, live)
+        ));
     }
-    let vanished = |edit: &&Edit<'_>| edit.role().is_vital() && edit.live.is_none() && edit.creation.cause == Cause::Drift;
+    let vanished =
+        |edit: &&Edit<'_>| edit.role().is_vital() && edit.live.is_none() && edit.creation.cause == Cause::Drift;
     let (standing, why) = match edits.iter().find(vanished) {
         _ if root.live.is_none() && record.phase == Phase::Deleted => {
             (Standing::Deleted, Some("it was deleted; approve to create it again".to_owned()))

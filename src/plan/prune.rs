@@ -78,7 +78,13 @@ pub(super) fn stale_objects(
     removals
 }
 
-fn gate_for(context: &Context<'_>, rendered: &Rendered, key: &ObjectKey, live: &Value, members: &Members<'_>) -> Option<Gate> {
+fn gate_for(
+    context: &Context<'_>,
+    rendered: &Rendered,
+    key: &ObjectKey,
+    live: &Value,
+    members: &Members<'_>,
+) -> Option<Gate> {
     let is_pool = Role::of(key) == Role::Pool && rendered.id.is_cluster();
     let needs_approval = if kinds::deletion_destroys(key, live) && !(is_pool && rendered.generated) {
         Some(format!("{key} has left git, and deleting it destroys machines or data"))
@@ -111,7 +117,8 @@ pub(super) fn decommission(
     situation: &mut Situation,
 ) -> Result<Vec<Removal>, Stall> {
     require_holders(context)?;
-    let has_begun = matches!(context.record.phase, Phase::Deleting | Phase::Deleted) || root.is_some_and(kinds::is_terminating);
+    let has_begun =
+        matches!(context.record.phase, Phase::Deleting | Phase::Deleted) || root.is_some_and(kinds::is_terminating);
     let mut removals = Vec::new();
     if let Some(root) = root {
         if kinds::is_terminating(root) {
@@ -137,12 +144,14 @@ pub(super) fn decommission(
         situation.standing = Standing::Existing;
     }
     let name = rendered.id.name();
-    let mut impacts: Vec<_> = members.groups.iter().flat_map(|m| impact::of_deletion(&name, &m.key, &m.value, members)).collect();
+    let mut impacts: Vec<_> =
+        members.groups.iter().flat_map(|m| impact::of_deletion(&name, &m.key, &m.value, members)).collect();
     impacts.retain(|impact| !impact.machines.is_zero());
     let gate = situation.add(Gate {
         impacts: impact::merged(impacts),
         action: Some(format!("deletes the cluster {}", rendered.id)),
-        needs_approval: (context.record.phase == Phase::Deleted).then(|| "it was deleted, and has been made again".to_owned()),
+        needs_approval: (context.record.phase == Phase::Deleted)
+            .then(|| "it was deleted, and has been made again".to_owned()),
         ..Gate::new(GateKind::Decommission, Cause::Git, Digest::of("decommission"))
     });
     removals.iter_mut().for_each(|removal| removal.gate = Some(gate));
@@ -165,7 +174,8 @@ fn leftovers(context: &Context<'_>, rendered: &Rendered) -> Vec<(ObjectKey, Valu
 }
 
 pub(super) fn waiting_for(key: &ObjectKey, live: &Value) -> String {
-    let finalizers: Vec<_> = live["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let finalizers: Vec<_> =
+        live["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
     match finalizers.as_slice() {
         [] => format!("waiting for {key} to go"),
         _ => format!("waiting for {key} to go; its finalizers are {}", finalizers.join(", ")),

@@ -7,8 +7,8 @@ use super::{Admission, GateKind, Proposal, Situation, Standing, Verdict, impact,
 use crate::diff::{apply_changes, guarded_patch};
 use crate::kinds::{self, ETCD_UPGRADING_ANNOTATION, Effect, OWN_PAUSE_ANNOTATION, PAUSED_ANNOTATION, Role, Stage};
 use crate::model::{
-    Action, BASE_ANNOTATION, Cause, Change, DriftedField, FieldPath, Hold, ObjectKey, Rendered, Step, UnitId, UnitPlan, Write,
-    mask_whole,
+    Action, BASE_ANNOTATION, Cause, Change, DriftedField, FieldPath, Hold, ObjectKey, Rendered, Step, UnitId, UnitPlan,
+    Write, mask_whole,
 };
 
 /// A plan without its steps.
@@ -76,13 +76,21 @@ pub fn steps(rendered: &Rendered, proposal: &Proposal<'_>, admission: &Admission
         note_hold(&mut plan, Some(&hold));
     }
     if admission.repairs == Verdict::Skip {
-        let reported = situation.drift.iter().map(|DriftedField { kind, name, path, .. }| format!("{kind} {name} {path}"));
-        plan.warnings.extend(reported.map(|field| format!("drift in {} is only reported: the mode is apply", field.trim_end())));
+        let reported =
+            situation.drift.iter().map(|DriftedField { kind, name, path, .. }| format!("{kind} {name} {path}"));
+        plan.warnings
+            .extend(reported.map(|field| format!("drift in {} is only reported: the mode is apply", field.trim_end())));
     }
     plan
 }
 
-fn step(action: Action, key: &ObjectKey, object: &Value, verdict: &Verdict, write: impl FnOnce() -> Write) -> Option<Step> {
+fn step(
+    action: Action,
+    key: &ObjectKey,
+    object: &Value,
+    verdict: &Verdict,
+    write: impl FnOnce() -> Write,
+) -> Option<Step> {
     (*verdict != Verdict::Skip).then(|| Step {
         action,
         api_version: object["apiVersion"].as_str().unwrap_or_default().to_owned(),
@@ -116,7 +124,9 @@ impl Writer<'_> {
         match (&admission.whole, verdict) {
             (_, Verdict::Skip) => Verdict::Skip,
             (Some(hold), _) => Verdict::Wait(hold.clone()),
-            (None, _) if matches!(self.situation.standing, Standing::Deleting(_)) && !self.rendered.decommission => Verdict::Skip,
+            (None, _) if matches!(self.situation.standing, Standing::Deleting(_)) && !self.rendered.decommission => {
+                Verdict::Skip
+            }
             (None, verdict) => verdict,
         }
     }
@@ -135,10 +145,18 @@ impl Writer<'_> {
             return Verdict::Go;
         }
         // A template's spec is written only to repair it. What is left of a change from git means nothing.
-        if edit.role() == Role::Template && *cause == Cause::Git && path.is_under(&["spec"]) && self.holders(edit).next().is_some() {
+        if edit.role() == Role::Template
+            && *cause == Cause::Git
+            && path.is_under(&["spec"])
+            && self.holders(edit).next().is_some()
+        {
             return Verdict::Skip;
         }
-        self.verdict(item.gate, *cause, item.effect == Effect::Scales && edit.base.is_some() || edit.key.is("", "Secret"))
+        self.verdict(
+            item.gate,
+            *cause,
+            item.effect == Effect::Scales && edit.base.is_some() || edit.key.is("", "Secret"),
+        )
     }
 
     /// For each holder of this template, whether its reference is, or becomes, live.
@@ -155,7 +173,10 @@ impl Writer<'_> {
 
     fn create(&self, edit: &Edit<'_>) -> Option<Step> {
         let rank = |verdict: &Verdict| usize::from(*verdict != Verdict::Go) + usize::from(*verdict == Verdict::Skip);
-        let verdict = self.holders(edit).min_by_key(rank).unwrap_or_else(|| self.verdict(edit.creation.gate, edit.creation.cause, false));
+        let verdict = self
+            .holders(edit)
+            .min_by_key(rank)
+            .unwrap_or_else(|| self.verdict(edit.creation.gate, edit.creation.cause, false));
         let write = || {
             let mut body = edit.body.clone();
             let base = edit.next_base(&self.rendered.id, &|_| true).encode(&edit.body);
@@ -168,7 +189,8 @@ impl Writer<'_> {
             step.changes = differences.iter().map(|change| masked(self.rendered, edit, change)).collect();
         } else if edit.creation.cause == Cause::Drift {
             let (path, cause) = (FieldPath::default(), Cause::Drift);
-            step.changes = vec![Change { path, from: None, to: Some(label(&edit.key).into()), cause, manager: None, time: None }];
+            step.changes =
+                vec![Change { path, from: None, to: Some(label(&edit.key).into()), cause, manager: None, time: None }];
         }
         Some(step)
     }
@@ -197,7 +219,8 @@ impl Writer<'_> {
             }
             let next = edit.next_base(&self.rendered.id, &|index| verdicts.get(index) == Some(&Verdict::Go));
             if edit.base.as_ref() != Some(&next) {
-                base = Some(next.encode(&edit.body)).filter(|text| live["metadata"]["annotations"][BASE_ANNOTATION] != *text);
+                base = Some(next.encode(&edit.body))
+                    .filter(|text| live["metadata"]["annotations"][BASE_ANNOTATION] != *text);
             }
         }
         if changes.is_empty() && (base.is_none() || !self.admission.accepts) {
@@ -214,21 +237,31 @@ impl Writer<'_> {
         }
         let shown = patch.iter().map(|operation| masked_operation(self.rendered, edit, operation)).collect();
         let step = step(Action::Patch, &edit.key, live, verdict, || Write::Patch(patch.into()))?;
-        Some(Step { changes: changes.iter().map(|change| masked(self.rendered, edit, change)).collect(), patch: shown, ..step })
+        Some(Step {
+            changes: changes.iter().map(|change| masked(self.rendered, edit, change)).collect(),
+            patch: shown,
+            ..step
+        })
     }
 
     /// While external etcd is replaced, the control plane is paused, so that it rolls once, to the final endpoints.
     fn etcd_handshake(&self, edit: &Edit<'_>, live: &Value) -> Vec<Change> {
         let mut gates = self.situation.gates.iter().zip(&self.admission.gates);
         let starts = gates.any(|(gate, verdict)| gate.kind == GateKind::Roll(Stage::Etcd) && *verdict == Verdict::Go);
-        let is_busy = self.situation.groups.iter().any(|group| group.stage == Stage::Etcd && self.admission.busy.contains(&group.label));
+        let is_busy = self
+            .situation
+            .groups
+            .iter()
+            .any(|group| group.stage == Stage::Etcd && self.admission.busy.contains(&group.label));
         let annotations = &live["metadata"]["annotations"];
         let wanted: &[(&str, Option<&str>)] = match edit.role() {
             Role::Etcd if starts => &[(ETCD_UPGRADING_ANNOTATION, Some("true"))],
             Role::ControlPlane if starts && annotations[PAUSED_ANNOTATION].is_null() => {
                 &[(PAUSED_ANNOTATION, Some("true")), (OWN_PAUSE_ANNOTATION, Some("etcd"))]
             }
-            Role::ControlPlane if !starts && !is_busy && !annotations[OWN_PAUSE_ANNOTATION].is_null() && !self.awaits_record(edit) => {
+            Role::ControlPlane
+                if !starts && !is_busy && !annotations[OWN_PAUSE_ANNOTATION].is_null() && !self.awaits_record(edit) =>
+            {
                 &[(PAUSED_ANNOTATION, None), (OWN_PAUSE_ANNOTATION, None)]
             }
             _ => &[],
@@ -242,7 +275,11 @@ impl Writer<'_> {
 
     /// The control plane's own change is about to follow. Lifting the pause without it would roll twice.
     fn awaits_record(&self, edit: &Edit<'_>) -> bool {
-        self.admission.accepts && edit.items.iter().any(|item| item.change.cause != Cause::Drift && self.item_verdict(edit, item) == Verdict::Skip)
+        self.admission.accepts
+            && edit
+                .items
+                .iter()
+                .any(|item| item.change.cause != Cause::Drift && self.item_verdict(edit, item) == Verdict::Skip)
     }
 }
 
@@ -275,12 +312,16 @@ fn masked_operation(rendered: &Rendered, edit: &Edit<'_>, operation: &Value) -> 
 pub(super) fn drift(rendered: &Rendered, edits: &[Edit<'_>], is_observed: bool) -> Vec<DriftedField> {
     let mut fields = Vec::new();
     for edit in edits {
-        let object = || DriftedField { kind: edit.key.kind.clone(), name: edit.key.name.clone(), ..DriftedField::default() };
+        let object =
+            || DriftedField { kind: edit.key.kind.clone(), name: edit.key.name.clone(), ..DriftedField::default() };
         if edit.live.is_none() && (edit.creation.cause == Cause::Drift || is_observed && edit.replaces.is_none()) {
             fields.push(object());
         }
-        let is_own_label = |item: &Item| item.change.path.last_field() == crate::model::INSTANCE_LABEL && edit.base.is_none();
-        for item in edit.items.iter().filter(|item| item.change.cause == Cause::Drift || is_observed && !is_own_label(item)) {
+        let is_own_label =
+            |item: &Item| item.change.path.last_field() == crate::model::INSTANCE_LABEL && edit.base.is_none();
+        for item in
+            edit.items.iter().filter(|item| item.change.cause == Cause::Drift || is_observed && !is_own_label(item))
+        {
             let Change { path, from, to, manager, time, .. } = masked(rendered, edit, &item.change);
             let (wanted, found) = DriftedField::excerpts(to.as_ref(), from.as_ref());
             let (manager, time) = (manager.unwrap_or_default(), time.unwrap_or_default());

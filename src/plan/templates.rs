@@ -30,7 +30,8 @@ struct Candidate<'a> {
 impl Candidate<'_> {
     /// Where it is not the wanted template. A hand edit of one of ours is drift instead, and is repaired in place.
     fn differences(&self) -> Vec<Change> {
-        let items = self.edit.items.iter().filter(|item| item.effect != Effect::None && item.change.cause == Cause::Git);
+        let items =
+            self.edit.items.iter().filter(|item| item.effect != Effect::None && item.change.cause == Cause::Git);
         items.map(|item| item.change.clone()).collect()
     }
 }
@@ -47,7 +48,8 @@ impl<'a, 'c> Namer<'a, 'c> {
         for TemplateRef { path, target } in kinds::template_refs(&holder.key, &holder.body) {
             let Some(line) = self.rendered.object(&target) else { continue };
             let content = Digest::of(&(&line.key.name, &line.body["spec"]));
-            let current = live_refs.iter().find(|live| live.path == path && live.target.is(&target.group, &target.kind));
+            let current =
+                live_refs.iter().find(|live| live.path == path && live.target.is(&target.group, &target.kind));
             let mut link = Link { path, target, content, differences: Vec::new() };
             let is_kept = match current {
                 Some(current) => self.keep(line, &current.target, base.as_ref(), &mut link)?,
@@ -62,7 +64,13 @@ impl<'a, 'c> Namer<'a, 'c> {
     }
 
     /// Whether the template that the live holder names will do. If not, `link` learns how it differs.
-    fn keep(&mut self, line: &'a Desired, current: &ObjectKey, holder: Option<&Base>, link: &mut Link) -> Result<bool, Stall> {
+    fn keep(
+        &mut self,
+        line: &'a Desired,
+        current: &ObjectKey,
+        holder: Option<&Base>,
+        link: &mut Link,
+    ) -> Result<bool, Stall> {
         let recorded = holder.and_then(|base| base.mark.templates.get(&Link::slot(&link.path)));
         let has_git_moved = recorded.is_some_and(|recorded| *recorded != link.content);
         let Some(candidate) = self.candidate(line, current)? else {
@@ -72,7 +80,8 @@ impl<'a, 'c> Namer<'a, 'c> {
                 return Ok(false);
             }
             link.target = current.clone();
-            self.create(line, current.clone(), None)?.creation.cause = if holder.is_some() { Cause::Drift } else { Cause::Git };
+            self.create(line, current.clone(), None)?.creation.cause =
+                if holder.is_some() { Cause::Drift } else { Cause::Git };
             return Ok(true);
         };
         link.differences = candidate.differences();
@@ -89,12 +98,18 @@ impl<'a, 'c> Namer<'a, 'c> {
     }
 
     /// A template with the wanted content: one that is planned already, an earlier one of ours, or a new one.
-    fn another(&mut self, line: &'a Desired, current: Option<&ObjectKey>, differences: &[Change]) -> Result<ObjectKey, Stall> {
+    fn another(
+        &mut self,
+        line: &'a Desired,
+        current: Option<&ObjectKey>,
+        differences: &[Change],
+    ) -> Result<ObjectKey, Stall> {
         if let Some(planned) = self.edits.iter().find(|edit| edit.desired.key == line.key) {
             return Ok(planned.key.clone());
         }
         let stem = line.template_stem.as_deref().unwrap_or(&line.key.name);
-        let number = |name: &str| name.strip_prefix(stem)?.strip_prefix('-')?.parse().ok().filter(|n| *n <= HIGHEST_NUMBER);
+        let number =
+            |name: &str| name.strip_prefix(stem)?.strip_prefix('-')?.parse().ok().filter(|n| *n <= HIGHEST_NUMBER);
         let view = self.context.view;
         let ours = view.all(Topic::owned(&self.rendered.id)).into_iter().map(|object| object.key.clone());
         let mut highest: Option<u64> = current.and_then(|key| number(&key.name).or((key == &line.key).then_some(1)));
@@ -164,7 +179,12 @@ impl<'a, 'c> Namer<'a, 'c> {
         Ok(Some(Candidate { edit, is_of_line }))
     }
 
-    fn create(&mut self, line: &'a Desired, key: ObjectKey, replaces: Option<(String, Vec<Change>)>) -> Result<&mut Edit<'a>, Stall> {
+    fn create(
+        &mut self,
+        line: &'a Desired,
+        key: ObjectKey,
+        replaces: Option<(String, Vec<Change>)>,
+    ) -> Result<&mut Edit<'a>, Stall> {
         let mut edit = Edit::new(self.context, line, key, None, Vec::new())?;
         edit.replaces = replaces;
         Ok(self.add(edit))

@@ -20,7 +20,8 @@ struct Version<'a> {
 
 impl<'a> Version<'a> {
     fn parse(text: &'a str) -> Option<Self> {
-        let mut numbers = text.trim_start_matches('v').split('.').map(|number| number.parse::<u16>().ok().map(u64::from));
+        let mut numbers =
+            text.trim_start_matches('v').split('.').map(|number| number.parse::<u16>().ok().map(u64::from));
         Some(Self { minor: numbers.next()?? * 100_000 + numbers.next()??, text })
     }
 
@@ -42,7 +43,9 @@ pub(super) struct Wait {
 }
 
 pub(super) fn check(edits: &[Edit<'_>], members: &Members<'_>, situation: &mut Situation) -> Vec<Wait> {
-    let is_top = |edit: &&Edit<'_>| matches!(edit.role(), Role::ControlPlane | Role::Cluster) && Version::of(&edit.body).is_some();
+    let is_top = |edit: &&Edit<'_>| {
+        matches!(edit.role(), Role::ControlPlane | Role::Cluster) && Version::of(&edit.body).is_some()
+    };
     let top = edits.iter().find(is_top);
     let running = members.control_plane().and_then(running_control_plane).or_else(|| {
         let version = Version::of(top?.live.as_ref()?)?;
@@ -64,7 +67,9 @@ pub(super) fn check(edits: &[Edit<'_>], members: &Members<'_>, situation: &mut S
         let Some(target) = target.filter(|_| is_moving || top.is_some_and(moves)) else { continue };
         let oldest = pool.filter(|_| top.is_some_and(moves)).map_or(wanted, |pool| pool.lowest.min(wanted));
         if wanted.minor > target.minor {
-            situation.refusals.push(format!("{name} wants {}, newer than the control plane's {}", wanted.text, target.text));
+            situation
+                .refusals
+                .push(format!("{name} wants {}, newer than the control plane's {}", wanted.text, target.text));
         } else if oldest.minor + MOST_SKEW < target.minor {
             situation.refusals.push(format!(
                 "{name} at {} would be more than {MOST_SKEW} minor versions behind the control plane's {}",
@@ -83,7 +88,8 @@ pub(super) fn hold_back(waits: Vec<Wait>, edits: &mut [Edit<'_>], situation: &mu
         if edit.live.is_none() {
             edit.creation.gate = Some(situation.add(Gate::new(GateKind::Join, Cause::Git, Digest::of(&pool))));
         }
-        let moved = edit.items.iter().filter(|item| item.change.path.last_field() == "version").filter_map(|item| item.gate);
+        let moved =
+            edit.items.iter().filter(|item| item.change.path.last_field() == "version").filter_map(|item| item.gate);
         for at in moved.chain(edit.creation.gate) {
             if let Some(gate) = situation.gates.get_mut(at) {
                 gate.awaits_version = Some(version.clone());

@@ -61,7 +61,10 @@ impl World {
     }
 
     pub fn get(&self, key: &ObjectKey, api_version: &str) -> Option<&Arc<LiveObject>> {
-        self.objects.get(&Topic::object(key))?.iter().find(|object| object.api_version == api_version && &object.key == key)
+        self.objects
+            .get(&Topic::object(key))?
+            .iter()
+            .find(|object| object.api_version == api_version && &object.key == key)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Arc<LiveObject>> {
@@ -73,7 +76,8 @@ impl World {
         let id = Topic::object(&object.key);
         self.absent.remove(&id);
         let versions = self.objects.entry(id).or_insert_with(|| Vec::with_capacity(1));
-        let old = versions.iter().position(|old| old.api_version == object.api_version).map(|at| versions.swap_remove(at));
+        let old =
+            versions.iter().position(|old| old.api_version == object.api_version).map(|at| versions.swap_remove(at));
         versions.push(object.clone());
         if old.as_ref().is_some_and(|old| old.fingerprint == object.fingerprint && old.topics == object.topics) {
             return Vec::new();
@@ -96,7 +100,10 @@ impl World {
         if self.objects.get(&id).is_some_and(Vec::is_empty) {
             self.objects.remove(&id);
         }
-        let is_partial = matches!(self.types.get(&ObjectType::new(api_version, &key.kind)), Some(TypeState::Listed { whole: false, .. }));
+        let is_partial = matches!(
+            self.types.get(&ObjectType::new(api_version, &key.kind)),
+            Some(TypeState::Listed { whole: false, .. })
+        );
         if is_gone && is_partial {
             self.absent.insert(id);
         }
@@ -211,7 +218,8 @@ impl<'w> View<'w> {
     pub fn get(&self, object_type: &ObjectType, key: &ObjectKey) -> Observed<'w> {
         let id = Topic::object(key);
         self.depend_on(id);
-        let is_whole = self.world.offline || matches!(self.world.types.get(object_type), Some(TypeState::Listed { whole: true, .. }));
+        let is_whole = self.world.offline
+            || matches!(self.world.types.get(object_type), Some(TypeState::Listed { whole: true, .. }));
         match self.world.get(key, &object_type.api_version) {
             Some(object) => Observed::Present(object),
             None if is_whole || self.world.absent.contains(&id) => Observed::Absent,
