@@ -25,7 +25,8 @@ pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>
 }
 
 fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
+    // Comparing takes the square of the length, and no name is longer.
+    let typed = (typed.len() <= 253).then(|| typed.to_lowercase())?;
     let tolerated = (typed.len() / 3).clamp(1, 5);
     let near = candidates.into_iter().filter(|name| name.len().abs_diff(typed.len()) <= tolerated);
     let scored = near.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));

@@ -142,9 +142,9 @@ fn identify(document: &Document, scopes: &Scopes<'_>) -> Result<Option<(ObjectKe
         _ if is_for_another_tool(document, group, kind) => return Ok(None),
         _ => {}
     }
+    check_api_version(document)?;
     let role = match (group, kind) {
         (PLUMBLINE, _) => return own_document(document).map(Some),
-        ("", _) if api_version.starts_with(PLUMBLINE) => return own_document(document).map(Some),
         (EKS_ANYWHERE, "Cluster") => Role::Root(UnitKind::EksAnywhere),
         (EKS_ANYWHERE, _) if !suggestion(kind, ["Cluster"]).is_empty() => {
             return Err(document.problem_at("/kind", format!("unknown kind {kind:?}{}", suggestion(kind, ["Cluster"]))));
@@ -162,6 +162,21 @@ fn identify(document: &Document, scopes: &Scopes<'_>) -> Result<Option<(ObjectKe
     let is_bundle = matches!((group, kind), (EKS_ANYWHERE, "Bundles" | "EKSARelease") | (EKS_DISTRO, "Release"));
     let role = if is_bundle { Role::Bundle(Arc::new(Bundle::new(key.clone(), document.clone()))) } else { role };
     Ok(Some((key, role)))
+}
+
+/// With a slip here, an input would pass for a manifest, and seem to have left git.
+fn check_api_version(document: &Document) -> Result<(), Problem> {
+    let api_version = document.api_version();
+    let (group, version) = api_version.split_once('/').unwrap_or((api_version, ""));
+    let is_slip_of = |known: &&str| {
+        *known != group && known.len().abs_diff(group.len()) <= 2 && strsim::osa_distance(known, group) <= 2
+    };
+    let message = match [PLUMBLINE, EKS_ANYWHERE].into_iter().find(is_slip_of) {
+        Some(likely) => format!("unknown API group {group:?}; did you mean {likely:?}?"),
+        None if version.is_empty() && api_version != "v1" => "apiVersion must be GROUP/VERSION, or v1".to_owned(),
+        None => return Ok(()),
+    };
+    Err(document.problem_at("/apiVersion", message))
 }
 
 fn name_of(document: &Document) -> Result<&str, Problem> {

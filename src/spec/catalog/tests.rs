@@ -172,6 +172,17 @@ fn documents_for_other_tools_are_skipped_and_half_a_header_is_an_error() {
 }
 
 #[test]
+fn a_slip_in_an_inputs_header_does_not_make_it_a_manifest() {
+    let cluster = eksa("aa", "md", "10.0.0.1", "1.33");
+    for (right, wrong) in [("amazonaws.com", "amazonaws.con"), ("/v1alpha1", ""), ("kind: Cluster", "kind: Clustr")] {
+        let mut catalog = load(vec![text("a.yaml", &cluster)]);
+        catalog.apply(vec![text("a.yaml", cluster.replacen(right, wrong, 1))]);
+        assert_eq!((names(catalog.ids()).as_str(), catalog.problems().len()), ("aa", 1));
+        assert!(unit(&catalog, "aa").unreadable.is_some());
+    }
+}
+
+#[test]
 fn a_document_given_twice_counts_once_if_equal() {
     let explicit = secret("x").replace("name: login", "name: login, namespace: default");
     let mut catalog = load(vec![text("a.yaml", secret("x")), text("b.yaml", explicit)]);

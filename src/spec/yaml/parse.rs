@@ -14,9 +14,10 @@ use crate::model::Problem;
 
 pub const MAX_FILE_BYTES: usize = 64 << 20;
 pub const MAX_DEPTH: usize = 100;
-/// Anchors and aliases may copy this much, plus `ALIAS_FACTOR` times the text's size, up to `MAX_FILE_BYTES`.
+/// Anchors and aliases may copy this much, plus `ALIAS_FACTOR` times the text's size, up to `MAX_ALIAS_BYTES`.
 const ALIAS_BYTES: usize = 1 << 20;
 const ALIAS_FACTOR: usize = 20;
+const MAX_ALIAS_BYTES: usize = 128 << 20;
 /// A file is parsed in parallel, in runs of documents of about this size.
 const RUN_BYTES: usize = 256 << 10;
 /// More faults in one document would only repeat the first ones.
@@ -48,9 +49,9 @@ pub fn parse(file: &str, bytes: &[u8], secrecy: Secrecy) -> Result<Vec<Document>
     }
     let file = Arc::<str>::from(file);
     let runs = runs(&text);
+    let budget_per_byte = (ALIAS_BYTES + ALIAS_FACTOR * text.len()).min(MAX_ALIAS_BYTES) / text.len().max(1);
     let parse_run = |&(lines_before, run): &(usize, &str)| {
-        let budget = (ALIAS_BYTES + ALIAS_FACTOR * run.len()).min(MAX_FILE_BYTES.max(4 * text.len()) / runs.len());
-        Builder::new(&file, secrecy, lines_before, budget).documents(run)
+        Builder::new(&file, secrecy, lines_before, budget_per_byte * run.len()).documents(run)
     };
     let parsed: Vec<_> = match runs.as_slice() {
         [only] => return parse_run(only),
