@@ -10,6 +10,7 @@ mod output;
 mod render;
 mod schema;
 mod settings;
+mod validate;
 
 use std::{io::Write as _, path::PathBuf, process::ExitCode};
 
@@ -40,6 +41,7 @@ struct Cli {
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 enum Command {
     Render(render::Args),
+    Validate(validate::Args),
     Init(init::Args),
     Crds(crds::Args),
     Schema(schema::Args),
@@ -50,6 +52,7 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Render(args) => render::run(args),
+            Self::Validate(args) => validate::run(args),
             Self::Init(args) => init::run(args),
             Self::Crds(args) => crds::run(args),
             Self::Schema(args) => schema::run(args),

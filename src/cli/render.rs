@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{Output, OutputArgs, stdout};
-use crate::model::{Desired, FileContent, Offline, Problem, Secrets, mask_whole};
+use crate::model::{Desired, Offline, Problem, Secrets, mask_whole};
 use crate::render::{infrastructure, render, yaml_document};
 use crate::report::problems;
 use crate::source::{FilterArgs, Keys, read_paths};
@@ -40,11 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     errors.sort();
     errors.dedup();
     if !errors.is_empty() {
-        let texts = files.iter().filter_map(|file| match &file.content {
-            FileContent::Text(text) => Some((file.path.as_str(), &text[..])),
-            _ => None,
-        });
-        problems::write(&errors, &texts.collect(), &mut anstream::stderr())?;
+        problems::write(&errors, &files, &mut anstream::stderr())?;
         return Ok(ExitCode::FAILURE);
     }
 

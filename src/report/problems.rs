@@ -6,19 +6,23 @@ use std::io::{self, Write};
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::style;
-use crate::model::Problem;
+use crate::model::{FileChange, FileContent, Problem};
 use crate::spec::yaml;
 
 /// A longer line is generated, and of no help.
 const LONGEST_LINE: usize = 400;
 
-/// `problems` are sorted. `texts` has the files whose lines may be shown, which a decrypted one is not.
-pub fn write(problems: &[Problem], texts: &HashMap<&str, &[u8]>, out: &mut impl Write) -> io::Result<()> {
+/// `problems` are sorted. No line of a decrypted file is shown.
+pub fn write(problems: &[Problem], files: &[FileChange], out: &mut impl Write) -> io::Result<()> {
+    let texts = files.iter().filter_map(|file| match &file.content {
+        FileContent::Text(bytes) if bytes.len() <= yaml::MAX_FILE_BYTES => Some((file.path.as_str(), &bytes[..])),
+        _ => None,
+    });
+    let texts: HashMap<_, _> = texts.collect();
     let renderer = if style::is_colored() { Renderer::styled() } else { Renderer::plain() };
     for in_file in problems.chunk_by(|a, b| a.file == b.file) {
         let bytes = in_file.first().and_then(|problem| texts.get(problem.file.as_str()));
-        let (text, _) =
-            yaml::decode(bytes.filter(|bytes| bytes.len() <= yaml::MAX_FILE_BYTES).map_or(&[], |bytes| bytes));
+        let (text, _) = yaml::decode(bytes.copied().unwrap_or_default());
         let lines = showable_lines(&text);
         for problem in in_file {
             let line = (problem.line as usize).checked_sub(1).and_then(|index| *lines.get(index)?);
@@ -84,7 +88,12 @@ mod tests {
     fn shown(text: &str, line: u32, column: u32) -> String {
         let mut out = Vec::new();
         let problem = Problem { line, column, ..Problem::in_file("a.yaml", "wrong") };
-        write(&[problem], &HashMap::from([("a.yaml", text.as_bytes())]), &mut out).unwrap();
+        write(
+            &[problem],
+            &[FileChange { path: "a.yaml".into(), content: FileContent::Text(text.to_owned().into()) }],
+            &mut out,
+        )
+        .unwrap();
         String::from_utf8(out).unwrap()
     }
 

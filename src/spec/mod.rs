@@ -3,7 +3,6 @@
 pub mod eksa;
 pub mod kubekit;
 mod catalog;
-pub mod cni;
 mod envelope;
 mod fleet;
 mod manifest;

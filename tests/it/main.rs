@@ -3,4 +3,5 @@
 // A panic is how a test fails, in its helpers too.
 #![allow(clippy::unwrap_used)]
 
+mod repository;
 pub mod support;
