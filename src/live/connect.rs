@@ -42,6 +42,13 @@ impl KubeArgs {
         Config::from_custom_kubeconfig(merged, &options).await.map_err(without_excerpt).context("bad kubeconfig")
     }
 
+    /// A plain client for one-off commands. It gives up on a server that stays silent for longer than a watch lasts.
+    pub async fn client(&self) -> anyhow::Result<kube::Client> {
+        let mut config = self.config().await?;
+        config.read_timeout = Some(std::time::Duration::from_secs(300));
+        Ok(config.try_into()?)
+    }
+
     pub fn kubeconfig_files(&self) -> Vec<PathBuf> {
         if let Some(file) = &self.kubeconfig {
             return vec![file.clone()];

@@ -157,6 +157,20 @@ pub struct ClusterSyncStatus {
     pub history: Vec<HistoryEntry>,
 }
 
+impl ClusterSyncStatus {
+    /// Whether there is a plan that only `approve` releases.
+    pub fn awaits_approval(&self) -> bool {
+        let is_gone = matches!(self.phase, Phase::Missing | Phase::Deleted);
+        !self.plan_id.is_empty() && (is_gone || self.holds.iter().any(|hold| hold.reason.awaits_approval()))
+    }
+
+    /// The approval in `spec`, if it names the present plan and is not used up.
+    pub fn standing_approval<'a>(&self, spec: &'a ClusterSyncSpec) -> Option<&'a Approval> {
+        let is_spent = spec.approval == self.spent_approval;
+        spec.approval.as_ref().filter(|approval| approval.plan_id == self.plan_id && !is_spent)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DriftedField {

@@ -68,7 +68,10 @@ pub fn crds() -> Vec<Value> {
         column("Error", "string", ".status.errors[0]"),
     ]);
 
-    vec![crd(CLUSTER_SYNC, cluster, cluster_columns), crd(FLEET_SYNC, fleet, fleet_columns)]
+    let mut cluster = crd(CLUSTER_SYNC, cluster, cluster_columns);
+    cluster["spec"]["versions"][0]["selectableFields"] =
+        json!([{"jsonPath": ".spec.cluster.name"}, {"jsonPath": ".status.phase"}]);
+    vec![cluster, crd(FLEET_SYNC, fleet, fleet_columns)]
 }
 
 fn crd(kind: &str, schema: Value, columns: Value) -> Value {
