@@ -1,0 +1,5 @@
+module plumbline/dashboards
+
+go 1.23
+
+require github.com/grafana/grafana-foundation-sdk/go v0.0.22

@@ -1,0 +1,10 @@
+# The dashboards as a ConfigMap, with the label that Grafana's sidecar looks for.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+configMapGenerator:
+  - name: plumbline-dashboards
+    files: [fleet.json, cluster.json, daemon.json]
+    options:
+      disableNameSuffixHash: true
+      labels:
+        grafana_dashboard: "1"

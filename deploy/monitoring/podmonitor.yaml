@@ -1,0 +1,11 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: plumbline
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: plumbline
+  podMetricsEndpoints:
+    - port: metrics
+      interval: 30s
