@@ -214,8 +214,11 @@ fn approving_many_takes_only_what_awaits_it() -> Result<()> {
 fn rbac_decides_who_may_approve_and_suspend() -> Result<()> {
     let fleet = Fleet::new()?;
     fleet.add("edge-1", held("ApprovalRequired", "aa", 5))?;
-    let reader = Fleet { cli: plumbline().kubeconfig(fleet.lab.kubeconfig(User::Reader)?), lab: fleet.lab };
-    assert!(reader.text("status")?.contains("edge-1"));
+    let create = |line: &str| run(fleet.lab.kubectl()?.args(["create", "--namespace=plumbline-system"]).args(line.split(' ')));
+    create("role reader --verb=get,list --resource=clustersyncs,fleetsyncs")?;
+    create("rolebinding reader --role=reader --user=guest")?;
+    let reader = Fleet { cli: plumbline().kubeconfig(fleet.lab.kubeconfig(User::Guest)?), lab: fleet.lab };
+    wait_until("the role is in force", || reader.text("status").map(|table| table.contains("edge-1")))?;
     for line in ["approve --all --yes", "suspend edge-1", "suspend --all"] {
         assert!(reader.error(line)?.contains("cannot patch"), "{line}");
     }

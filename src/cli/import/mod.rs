@@ -29,15 +29,6 @@ use crate::{
 /// These name their cluster, and not the other way round.
 const MEMBER_KINDS: [&str; 3] = ["MachineDeployment", "MachinePool", "MachineHealthCheck"];
 
-/// References to objects other than templates.
-const PARTS: [&str; 5] = [
-    "/spec/infrastructureRef",
-    "/spec/controlPlaneRef",
-    "/spec/managedExternalEtcdRef",
-    "/spec/template/spec/infrastructureRef",
-    "/spec/template/spec/bootstrap/configRef",
-];
-
 /// Print a live Cluster API cluster as manifests whose first sync changes no spec
 #[derive(clap::Args)]
 pub struct Args {
@@ -102,9 +93,8 @@ impl Reader {
         let (mut seen, mut objects) = (BTreeSet::new(), Vec::new());
         while let Some(object) = queue.pop_front() {
             let Some(key) = ObjectKey::of(&object).filter(|_| clean::is_declared(&object)) else { continue };
-            let parts = PARTS.iter().filter_map(|path| kinds::reference_target(&key.namespace, object.pointer(path)?));
-            let templates = kinds::template_refs(&key, &object).into_iter().map(|reference| reference.target);
-            for target in parts.chain(templates).filter(|target| !target.group.is_empty() && seen.insert(target.clone())) {
+            let parts = kinds::references(&key, &object).into_iter().filter(|target| kinds::is_part(&key, target));
+            for target in parts.filter(|target| seen.insert(target.clone())) {
                 let part = self.get(&target).await?;
                 queue.push_front(part.with_context(|| format!("{key} names {target}, which does not exist"))?);
             }
