@@ -6,11 +6,12 @@ SERVERS = etcd kube-apiserver kubectl
 
 # `make test-NAME` installs the programs in NAME_TOOLS (see scripts/tools.txt), then runs the ignored tests of every
 # module called NAME. To add a suite, add it to one of these lists and name its programs.
-SUITES =
+SUITES = monitoring
+monitoring_TOOLS = prometheus promtool
 # These also read the upstream CRDs and cases in $(SHARED).
 SHARED_SUITES = shared
 
-.PHONY: build test test-suites test-shared-suites test-upstream lint demo bench
+.PHONY: build test test-suites test-shared-suites test-upstream lint demo bench dashboards check-dashboards
 
 build:
 	$(CARGO) build --release --locked
@@ -38,7 +39,16 @@ test-upstream:
 		$(CARGO) test --locked --test it --test checks
 
 lint:
-	@scripts/tools.sh shellcheck
+	@scripts/tools.sh shellcheck actionlint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	actionlint docs/examples/plan-pull-request.yaml
+
+dashboards:
+	cd dashboards/generate && go run .
+
+test-monitoring: check-dashboards
+
+check-dashboards:
+	cd dashboards/generate && ! gofmt -l . | grep . && go vet . && go test -count=1 .

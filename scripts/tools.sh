@@ -87,6 +87,21 @@ from_apt() {
   [ -x "$tools/bin/$program" ] || link "$program" "$(command -v "$program")"
 }
 
+# Unpacked and not installed, since installing a server's package starts it as a service.
+from_deb() {
+  local program=$1 package=$2 folder=$tools/deb/$2
+  local apt=(apt-get -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder")
+  if [ ! -x "$folder/usr/bin/$program" ]; then
+    command -v apt-get >/dev/null || fail "put $program on the PATH (Debian has it in $package)"
+    mkdir -p "$folder/lists/partial"
+    "${apt[@]}" update
+    # Some releases have the program in a package of its own name.
+    (cd "$folder" && "${apt[@]}" download "?or(?exact-name($package),?exact-name($program))")
+    find "$folder" -maxdepth 1 -name '*.deb' -exec dpkg --extract {} "$folder" \;
+  fi
+  link "$program" "$folder/usr/bin/$program"
+}
+
 for program in "$@"; do
   if [ -n "${KUBEBUILDER_ASSETS:-}" ] && [ -x "$KUBEBUILDER_ASSETS/$program" ]; then continue; fi
   if command -v "$program" >/dev/null; then continue; fi

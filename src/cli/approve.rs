@@ -106,7 +106,8 @@ async fn choose(records: &mut Records, args: &Args) -> anyhow::Result<Vec<Cluste
     let mut all = records.list().await?.items;
     all.retain(|ClusterRecord { status, .. }| {
         let is_lifted = !status.plan_id.is_empty() && status.holds.iter().any(|hold| lifts(hold.reason, args.now));
-        (status.awaits_approval() || is_lifted) && args.selector.as_ref().is_none_or(|only| only.matches(&status.labels))
+        (status.awaits_approval() || is_lifted)
+            && args.selector.as_ref().is_none_or(|only| only.matches(&status.labels))
     });
     Ok(all)
 }
@@ -148,7 +149,10 @@ async fn approve(records: &Records, shown: &ClusterRecord, by: &str, now: bool) 
         }
         let ClusterRecord { metadata, status, .. } = records.cluster(name).await?.context("its record is gone")?;
         let grew = status.machines.replace > plan.machines.replace || status.machines.remove > plan.machines.remove;
-        ensure!(status.plan_id == plan.plan_id && !grew, "its plan has changed since it was shown, and is not approved");
+        ensure!(
+            status.plan_id == plan.plan_id && !grew,
+            "its plan has changed since it was shown, and is not approved"
+        );
         version = metadata.resource_version;
     }
     bail!("its record keeps changing: try again")

@@ -2,14 +2,19 @@
 //!
 //! Every long flag is also a `PLUMBLINE_*` variable and a key of the `--config` file: see `settings`.
 
+mod approve;
 mod completions;
 mod crds;
+mod import;
 mod init;
 mod logging;
 mod output;
+mod records;
 mod render;
 mod schema;
 mod settings;
+mod status;
+mod suspend;
 mod validate;
 
 use std::{io::Write as _, path::PathBuf, process::ExitCode};
@@ -43,6 +48,11 @@ enum Command {
     Render(render::Args),
     Validate(validate::Args),
     Init(init::Args),
+    Status(status::Args),
+    Approve(approve::Args),
+    Suspend(suspend::Args),
+    Resume(suspend::ResumeArgs),
+    Import(import::Args),
     Crds(crds::Args),
     Schema(schema::Args),
     Completions(completions::Args),
@@ -54,6 +64,11 @@ impl Command {
             Self::Render(args) => render::run(args),
             Self::Validate(args) => validate::run(args),
             Self::Init(args) => init::run(args),
+            Self::Status(args) => status::run(args),
+            Self::Approve(args) => approve::run(args),
+            Self::Suspend(args) => suspend::run(args),
+            Self::Resume(args) => suspend::resume(args),
+            Self::Import(args) => import::run(args),
             Self::Crds(args) => crds::run(args),
             Self::Schema(args) => schema::run(args),
             Self::Completions(args) => completions::run(args),

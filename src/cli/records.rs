@@ -1,7 +1,7 @@
 //! The records as people read and write them: with their own credentials, so that RBAC decides who may.
 
 use anyhow::{Context as _, anyhow, bail};
-use futures::{Stream, StreamExt as _, TryStreamExt as _, stream};
+use futures::{Stream, StreamExt as _, stream};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client,
@@ -98,7 +98,8 @@ impl Records {
             unit.name() == name && namespace.is_none_or(|namespace| namespace == unit.namespace())
         });
         let record = only(found, wanted, |record| record.unit().to_string())?;
-        let record = record.with_context(|| format!("no cluster {wanted} has a record in namespace {}", self.namespace))?;
+        let record =
+            record.with_context(|| format!("no cluster {wanted} has a record in namespace {}", self.namespace))?;
         if let Some(instance) = record.metadata.labels.get(INSTANCE_LABEL) {
             self.instance.clone_from(instance);
         }
@@ -147,7 +148,7 @@ impl Records {
         T: Clone + DeserializeOwned + 'static,
     {
         let events = self.client.request_events(self.request(kind).watch(&options, version)?).await.map_err(explain)?;
-        Ok(Box::pin(events.map_err(explain)))
+        Ok(Box::pin(events.map(|event| event.map_err(explain))))
     }
 
     fn ours(&self) -> String {
@@ -177,7 +178,9 @@ pub fn all_succeeded(results: &[(&ClusterRecord, anyhow::Result<()>)]) -> anyhow
     match failed.map(|(unit, error)| format!("{unit}: {error:#}")).collect::<Vec<_>>().as_slice() {
         [] => Ok(()),
         [only] => bail!("{only}"),
-        many => bail!("{} failed:\n{}", style::count(many.len(), "write"), many.get(..SHOWN).unwrap_or(many).join("\n")),
+        many => {
+            bail!("{} failed:\n{}", style::count(many.len(), "write"), many.get(..SHOWN).unwrap_or(many).join("\n"))
+        }
     }
 }
 
@@ -194,9 +197,12 @@ pub async fn list<T: DeserializeOwned>(client: &Client, of: &Request, options: L
     }
 }
 
+/// `None` too for a name that no custom resource can have.
 pub async fn get<T: DeserializeOwned>(client: &Client, of: &Request, name: &str) -> anyhow::Result<Option<T>> {
-    let name = percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC).to_string();
-    match client.request(of.get(&name, &GetParams::default())?).await {
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)) {
+        return Ok(None);
+    }
+    match client.request(of.get(name, &GetParams::default())?).await {
         Err(error) if has_code(&error, 404) => Ok(None),
         found => found.map(Some).map_err(explain),
     }
@@ -228,7 +234,9 @@ pub fn has_code(error: &kube::Error, code: u16) -> bool {
 pub fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!("{}", status.message),
-        kube::Error::Service(cause) => anyhow!("cannot reach the API server: {}", anyhow::Error::from_boxed(cause).root_cause()),
+        kube::Error::Service(cause) => {
+            anyhow!("cannot reach the API server: {}", anyhow::Error::from_boxed(cause).root_cause())
+        }
         other => anyhow!("{other}"),
     }
 }

@@ -187,7 +187,9 @@ impl View {
                 state.fleet = fleet;
                 match (self.output, state.fleet.notes(now)) {
                     (Output::Json, _) => format!("{}\n", json!({"fleet": state.fleet})),
-                    (Output::Text, notes) if notes.is_empty() => "The fleet has no errors and is not suspended.\n".into(),
+                    (Output::Text, notes) if notes.is_empty() => {
+                        "The fleet has no errors and is not suspended.\n".into()
+                    }
                     (Output::Text, notes) => notes,
                 }
             }
@@ -195,7 +197,9 @@ impl View {
             Update::Entry(unit, None) => {
                 state.entries.remove(&unit);
                 match self.output {
-                    Output::Json => format!("{}\n", json!({"namespace": unit.namespace(), "name": unit.name(), "removed": true})),
+                    Output::Json => {
+                        format!("{}\n", json!({"namespace": unit.namespace(), "name": unit.name(), "removed": true}))
+                    }
                     Output::Text => table.render(vec![status::removed_row(&unit)]),
                 }
             }

@@ -3,7 +3,7 @@
 use std::{io::Write as _, process::ExitCode};
 
 use anyhow::Context as _;
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::records::{self, FleetRecord, Records, explain};
@@ -21,7 +21,7 @@ pub struct Args {
     /// Why, for whoever finds it suspended
     #[arg(long, default_value = "", hide_default_value = true, hide_env = true)]
     reason: String,
-    /// Resume after this long, as in 90m, 2h or 3d
+    /// Resume after this long, as in 90m or 48h
     #[arg(long = "for", value_name = "DURATION", value_parser = duration, hide_env = true)]
     duration: Option<SignedDuration>,
     #[command(flatten)]
@@ -96,7 +96,9 @@ async fn resume_all(records: &Records) -> anyhow::Result<String> {
     let fleet = running_fleet(records).await?;
     let mut clusters = records.list().await?.items;
     clusters.retain(|record| record.spec.suspension.is_some());
-    let results = records::for_each(&clusters, |record| set_suspension(records, CLUSTER_SYNC, &record.metadata.name, Value::Null));
+    let results = records::for_each(&clusters, |record| {
+        set_suspension(records, CLUSTER_SYNC, &record.metadata.name, Value::Null)
+    });
     records::all_succeeded(&results.await)?;
     if fleet.spec.suspension.is_some() {
         set_suspension(records, FLEET_SYNC, &fleet.metadata.name, Value::Null).await?;
@@ -126,7 +128,6 @@ fn say(sentence: String) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn duration(text: &str) -> Result<SignedDuration, &'static str> {
-    let duration = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    duration.ok().filter(SignedDuration::is_positive).ok_or("expected a duration such as 90m, 2h or 3d")
+fn duration(text: &str) -> Result<SignedDuration, String> {
+    Some(crate::spec::parse_duration(text)?).filter(SignedDuration::is_positive).ok_or_else(|| "it is zero".into())
 }

@@ -33,7 +33,14 @@ impl Entry {
     pub fn new(spec: ClusterSyncSpec, status: ClusterSyncStatus) -> Self {
         let unit = spec.cluster.unit();
         let approval = status.standing_approval(&spec).cloned();
-        Self { namespace: unit.namespace().into(), name: unit.name(), unit, status, approval, suspension: spec.suspension }
+        Self {
+            namespace: unit.namespace().into(),
+            name: unit.name(),
+            unit,
+            status,
+            approval,
+            suspension: spec.suspension,
+        }
     }
 }
 
@@ -107,13 +114,17 @@ pub fn row(entry: &Entry, now: Timestamp) -> Row {
 }
 
 pub fn removed_row(unit: &UnitId) -> Row {
-    [unit.namespace(), &unit.name(), "-", "-", "-", "-", "-", "-", "no longer listed"].map(|text| (FAINT, text.into())).into()
+    [unit.namespace(), &unit.name(), "-", "-", "-", "-", "-", "-", "no longer listed"]
+        .map(|text| (FAINT, text.into()))
+        .into()
 }
 
 /// `12 clusters: 10 Synced, 2 Held.`
 pub fn totals<'a>(entries: impl Iterator<Item = &'a Entry>) -> String {
     let mut phases = BTreeMap::<Phase, usize>::new();
-    entries.filter(|entry| entry.unit.is_cluster()).for_each(|entry| *phases.entry(entry.status.phase).or_default() += 1);
+    entries
+        .filter(|entry| entry.unit.is_cluster())
+        .for_each(|entry| *phases.entry(entry.status.phase).or_default() += 1);
     let parts: Vec<_> = phases.iter().map(|(phase, number)| format!("{number} {phase}")).collect();
     let colon = if parts.is_empty() { "" } else { ": " };
     format!("{}{colon}{}.", count(phases.values().sum::<usize>(), "cluster"), parts.join(", "))
@@ -134,7 +145,10 @@ pub fn detail(entry: &Entry, fleet: &Fleet, now: Timestamp) -> String {
         ("Labels", labels.join(", ")),
         ("Revision", status.revision.clone()),
         ("Suspended", active.map(suspension).unwrap_or_default()),
-        ("Rolling", status.rollout.as_ref().map(|rollout| format!("since {}", when(rollout.started_at))).unwrap_or_default()),
+        (
+            "Rolling",
+            status.rollout.as_ref().map(|rollout| format!("since {}", when(rollout.started_at))).unwrap_or_default(),
+        ),
         ("Approved", entry.approval.as_ref().map(approved).unwrap_or_default()),
     ];
 
@@ -151,12 +165,14 @@ pub fn detail(entry: &Entry, fleet: &Fleet, now: Timestamp) -> String {
     }
     if status.drifted_objects > 0 || !status.drift.is_empty() {
         let since = status.drift_since.map(|since| format!(" since {}", when(since))).unwrap_or_default();
-        text += &format!("\n{}\n", paint(STRONG, format!("Drift in {}{since}", count(status.drifted_objects, "object"))));
+        text +=
+            &format!("\n{}\n", paint(STRONG, format!("Drift in {}{since}", count(status.drifted_objects, "object"))));
         text.extend(status.drift.iter().map(drift));
     }
     if !status.history.is_empty() {
         let mut table = Table::new("  ", &["TIME", "OUTCOME", "COMMIT", "AUTHOR", "SUMMARY"]);
-        text += &format!("\n{}\n{}", paint(STRONG, "History"), table.render(status.history.iter().map(history).collect()));
+        text +=
+            &format!("\n{}\n{}", paint(STRONG, "History"), table.render(status.history.iter().map(history).collect()));
     }
     text + &fleet.suspended(now).map(|note| format!("\n{note}")).unwrap_or_default()
 }

@@ -3,16 +3,19 @@
 use std::process::Stdio;
 
 use anyhow::Result;
-use plumbline_lab::{Plumbline, Scratch};
 
-pub fn plumbline() -> Plumbline {
-    Plumbline::new(env!("CARGO_BIN_EXE_plumbline"))
-}
+use crate::support::*;
 
 #[test]
 fn wrong_usage_exits_1_because_2_means_changes() -> Result<()> {
-    let wrong: [&[&str]; 6] =
-        [&[], &["nonsense"], &["crds", "-o", "xml"], &["approve", "edge-1"], &["suspend"], &["suspend", "--all", "--for", "0s"]];
+    let wrong: [&[&str]; 6] = [
+        &[],
+        &["nonsense"],
+        &["crds", "-o", "xml"],
+        &["approve", "edge-1"],
+        &["suspend"],
+        &["suspend", "--all", "--for", "0s"],
+    ];
     for arguments in wrong {
         let output = plumbline().run(arguments)?;
         assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""), "{arguments:?}");
@@ -45,7 +48,10 @@ fn a_wrong_setting_stops_the_start_with_its_name() -> Result<()> {
     let folder = Scratch::new()?;
     let file = folder.write("settings.yaml", "log-format: json\ninstanse: a\n")?;
     let output = plumbline().run(&["--config", &file.to_string_lossy(), "crds"])?;
-    assert!(output.code == Some(1) && output.stderr.contains("instanse is no setting (did you mean instance?)"), "{output:?}");
+    assert!(
+        output.code == Some(1) && output.stderr.contains("instanse is no setting (did you mean instance?)"),
+        "{output:?}"
+    );
     Ok(())
 }
 

@@ -1,18 +1,31 @@
 //! `import`, on a cluster that other tools made.
 
 use anyhow::Result;
-use plumbline_lab::{Lab, Options, Plumbline, Scratch, Simulator, Spec, User, items, process::run, text};
-use serde_json::{Value, json};
+use plumbline_lab::{Simulator, process::run};
 
-use crate::cli::plumbline;
+use crate::support::*;
 
 /// Each is something else to a careless YAML writer or reader.
-const AWKWARD: [&str; 14] =
-    ["yes", "n", "0644", "0x1F", "1e3", "1_000", "1.30", "~", "2026-05-01", "a: b #c", " a\n\tb \r\n\n", "a\n", "<<", "\u{85}\u{7f}"];
+const AWKWARD: [&str; 14] = [
+    "yes",
+    "n",
+    "0644",
+    "0x1F",
+    "1e3",
+    "1_000",
+    "1.30",
+    "~",
+    "2026-05-01",
+    "a: b #c",
+    " a\n\tb \r\n\n",
+    "a\n",
+    "<<",
+    "\u{85}\u{7f}",
+];
 
 /// A running cluster that has rolled once, with an autoscaled pool and a neighbour.
 fn used_cluster() -> Result<(Lab, Plumbline)> {
-    let lab = Options::default().crds(plumbline().crds()?).lease()?;
+    let lab = with_records(Options::default()).lease()?;
     let commands = json!({"kubeadmConfigSpec": {"preKubeadmCommands": AWKWARD}});
     let spec = Spec::plain("edge-1").pool("auto", 2).autoscaled("auto", 1, 9).group("cp", commands);
     let folder = Scratch::new()?;
@@ -27,7 +40,11 @@ fn used_cluster() -> Result<(Lab, Plumbline)> {
     lab.api.create(&template)?;
     let repointed = json!({"spec": {"template": {"spec": {"infrastructureRef": {"name": "edge-1-md-0-new"}}}}});
     lab.api.merge("MachineDeployment", "edge-1-md-0", repointed)?;
-    lab.api.as_manager("cluster-autoscaler").merge("MachineDeployment", "edge-1-auto", json!({"spec": {"replicas": 7}}))?;
+    lab.api.as_manager("cluster-autoscaler").merge(
+        "MachineDeployment",
+        "edge-1-auto",
+        json!({"spec": {"replicas": 7}}),
+    )?;
     simulator.settle()?;
     let cli = plumbline().kubeconfig(lab.kubeconfig(User::Plumbline)?);
     Ok((lab, cli))
@@ -54,10 +71,13 @@ fn import_gives_what_a_person_would_have_written() -> Result<()> {
         "NutanixMachineTemplate edge-1-md-0-new",
     ];
     assert_eq!(names, wanted);
-    let replicas = |pool: &str| objects.iter().find(|object| name(object) == pool).map(|pool| &pool["spec"]["replicas"]);
+    let replicas =
+        |pool: &str| objects.iter().find(|object| name(object) == pool).map(|pool| &pool["spec"]["replicas"]);
     assert_eq!(replicas("MachineDeployment edge-1-auto"), Some(&Value::Null));
     assert_eq!(replicas("MachineDeployment edge-1-md-0"), Some(&json!(3)));
-    for word in ["\"status\"", "\"uid\"", "resourceVersion", "managedFields", "ownerReferences", "finalizers", "last-applied"] {
+    for word in
+        ["\"status\"", "\"uid\"", "resourceVersion", "managedFields", "ownerReferences", "finalizers", "last-applied"]
+    {
         assert!(!imported.to_string().contains(word), "{word}");
     }
 

@@ -10,10 +10,9 @@ use plumbline::{
     model::{ClusterSyncStatus, Subject, UnitId},
     report::{events, records},
 };
-use plumbline_lab::{Lab, Options, Plumbline, Process, Scratch, User, items, process::run, text, wait_until};
-use serde_json::{Value, json};
+use plumbline_lab::{Process, process::run};
 
-use crate::cli::plumbline;
+use crate::support::*;
 
 const CLUSTER_SYNC: &str = "ClusterSync.plumbline.dev";
 const FLEET_SYNC: &str = "FleetSync.plumbline.dev";
@@ -25,7 +24,7 @@ struct Fleet {
 
 impl Fleet {
     fn new() -> Result<Self> {
-        let lab = Options::default().crds(plumbline().crds()?).lease()?;
+        let lab = with_records(Options::default()).lease()?;
         let metadata = json!({"namespace": "plumbline-system", "name": "default"});
         lab.api.create(&json!({"apiVersion": "plumbline.dev/v1alpha1", "kind": "FleetSync", "metadata": metadata}))?;
         Ok(Self { cli: plumbline().kubeconfig(lab.kubeconfig(User::Admin)?), lab })
@@ -99,12 +98,15 @@ fn names(list: &Value) -> Vec<&str> {
 fn the_server_keeps_a_whole_status_and_takes_its_events() -> Result<()> {
     let (fleet, time) = (Fleet::new()?, "2026-05-01T10:00:00.123456789Z");
     let mut status = held("Inherited", "aa", 5);
-    json_patch::merge(&mut status, &json!({
-        "drift": [{"kind": "Cluster", "path": "/spec"}], "driftedObjects": 1, "driftSince": time, "rolledAt": time,
-        "rollout": {"planId": "aa", "startedAt": time, "targets": ["1"], "groups": ["a"]}, "rewrittenFrom": "ab",
-        "spentApproval": {"planId": "00", "by": "a", "at": time}, "objects": ["Cluster/edge-1"],
-        "history": [{"time": time, "signer": "a", "approver": "b", "planId": "00", "summary": "é".repeat(2000)}],
-    }));
+    json_patch::merge(
+        &mut status,
+        &json!({
+            "drift": [{"kind": "Cluster", "path": "/spec"}], "driftedObjects": 1, "driftSince": time, "rolledAt": time,
+            "rollout": {"planId": "aa", "startedAt": time, "targets": ["1"], "groups": ["a"]}, "rewrittenFrom": "ab",
+            "spentApproval": {"planId": "00", "by": "a", "at": time}, "objects": ["Cluster/edge-1"],
+            "history": [{"time": time, "signer": "a", "approver": "b", "planId": "00", "summary": "é".repeat(2000)}],
+        }),
+    );
     let record = fleet.add("edge-1", status.clone())?;
     let status: ClusterSyncStatus = serde_json::from_value(status)?;
     assert_eq!(records::status_json(&status, 1, Some(&record["status"]), jiff::Timestamp::MAX), record["status"]);
@@ -117,7 +119,10 @@ fn the_server_keeps_a_whole_status_and_takes_its_events() -> Result<()> {
     let events = kubectl("events --for clustersync/edge-1.fleet")?;
     assert!(["Synced", "DriftDetected", "Inherited"].iter().all(|reason| events.contains(reason)), "{events}");
     let table = kubectl("get clustersyncs --no-headers --field-selector status.phase!=Synced")?;
-    assert_eq!(table.split_whitespace().take(6).collect::<Vec<_>>(), ["edge-1.fleet", "Held", "Inherited", "aa", "5", "1"]);
+    assert_eq!(
+        table.split_whitespace().take(6).collect::<Vec<_>>(),
+        ["edge-1.fleet", "Held", "Inherited", "aa", "5", "1"]
+    );
     kubectl("wait --for=condition=Stalled clustersync/edge-1.fleet").map(drop)
 }
 
@@ -135,7 +140,10 @@ fn status_shows_one_instance_and_finds_any_cluster_by_name() -> Result<()> {
     let table = fleet.text("status")?;
     assert!(table.ends_with("2 clusters: 1 Synced, 1 Held.\nerror: a.yaml:1:1: broken\n"), "{table}");
     let all = fleet.json("status")?;
-    assert_eq!((names(&all["clusters"]), names(&all["shared"])), (vec!["edge-1", "edge-2"], vec!["ClusterClass:quick"]));
+    assert_eq!(
+        (names(&all["clusters"]), names(&all["shared"])),
+        (vec!["edge-1", "edge-2"], vec!["ClusterClass:quick"])
+    );
     assert_eq!(names(&fleet.json("status --selector env!=dev")?["clusters"]), ["edge-2"]);
     assert!(fleet.text("status edge-2")?.contains("plumbline approve fleet/edge-2 aa"));
     assert_eq!(fleet.json("status fleet/ClusterClass:quick")?["planId"], "cc");
@@ -159,11 +167,17 @@ fn a_watch_prints_each_change_once() -> Result<()> {
     fleet.add("edge-1", synced("dev"))?;
     let watch = Process::spawn(fleet.cli.command()?.args(["status", "--watch", "-o", "json"]), &folder.join("out"))?;
     let line = |number: usize| -> Result<Value> {
-        let line = wait_until("a line", || watch.log().split_inclusive('\n').nth(number).filter(|line| line.ends_with('\n')).map(str::to_owned))?;
+        let line = wait_until("a line", || {
+            watch.log().split_inclusive('\n').nth(number).filter(|line| line.ends_with('\n')).map(str::to_owned)
+        })?;
         Ok(serde_json::from_str(&line)?)
     };
     assert_eq!(line(0)?["phase"], "Synced");
-    fleet.lab.api.merge(CLUSTER_SYNC, "plumbline-system/edge-1.fleet", json!({"metadata": {"labels": {"no": "news"}}}))?;
+    fleet.lab.api.merge(
+        CLUSTER_SYNC,
+        "plumbline-system/edge-1.fleet",
+        json!({"metadata": {"labels": {"no": "news"}}}),
+    )?;
     fleet.set("edge-1.fleet", held("WindowClosed", "aa", 1))?;
     assert_eq!(line(1)?["phase"], "Held");
     fleet.text("suspend --all")?;
@@ -201,7 +215,9 @@ fn approving_many_takes_only_what_awaits_it() -> Result<()> {
     fleet.add_to("other", &UnitId::cluster("fleet", "foreign"), held("ApprovalRequired", "ee", 1))?;
 
     assert!(fleet.error("approve --yes --selector=")?.contains("the selector is empty"));
-    let approved = |flags: &str| -> Result<String> { Ok(names(&fleet.json(&format!("approve --yes {flags}"))?["approved"]).join(" ")) };
+    let approved = |flags: &str| -> Result<String> {
+        Ok(names(&fleet.json(&format!("approve --yes {flags}"))?["approved"]).join(" "))
+    };
     assert_eq!(approved("--selector env=prod")?, "approval");
     assert_eq!(approved("--all")?, "missing");
     assert_eq!(approved("--all --now")?, "approval missing window");
@@ -214,7 +230,8 @@ fn approving_many_takes_only_what_awaits_it() -> Result<()> {
 fn rbac_decides_who_may_approve_and_suspend() -> Result<()> {
     let fleet = Fleet::new()?;
     fleet.add("edge-1", held("ApprovalRequired", "aa", 5))?;
-    let create = |line: &str| run(fleet.lab.kubectl()?.args(["create", "--namespace=plumbline-system"]).args(line.split(' ')));
+    let create =
+        |line: &str| run(fleet.lab.kubectl()?.args(["create", "--namespace=plumbline-system"]).args(line.split(' ')));
     create("role reader --verb=get,list --resource=clustersyncs,fleetsyncs")?;
     create("rolebinding reader --role=reader --user=guest")?;
     let reader = Fleet { cli: plumbline().kubeconfig(fleet.lab.kubeconfig(User::Guest)?), lab: fleet.lab };
@@ -230,7 +247,7 @@ fn suspensions_of_a_cluster_and_of_the_fleet_are_lifted_apart_or_together() -> R
     let fleet = Fleet::new()?;
     fleet.add("edge-1", synced("dev"))?;
     fleet.add("edge-2", synced("dev"))?;
-    fleet.text("suspend edge-1 --reason outage --for 2d")?;
+    fleet.text("suspend edge-1 --reason outage --for 48h")?;
     let suspension: plumbline::model::Suspension = serde_json::from_value(fleet.spec("edge-1")?["suspension"].take())?;
     assert_eq!((suspension.by.as_str(), suspension.reason.as_str()), (User::Admin.name(), "outage"));
     assert_eq!(suspension.until.map(|until| until.as_second() - suspension.at.as_second()), Some(2 * 86_400));

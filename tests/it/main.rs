@@ -3,5 +3,9 @@
 // A panic is how a test fails, in its helpers too.
 #![allow(clippy::unwrap_used)]
 
+mod cli;
+mod cli_import;
+mod cli_records;
+mod monitoring;
 mod repository;
 pub mod support;

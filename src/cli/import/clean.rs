@@ -35,7 +35,8 @@ pub fn is_declared(object: &Value) -> bool {
     let metadata = &object["metadata"];
     let owners = metadata["ownerReferences"].as_array().into_iter().flatten();
     let mut controllers = owners.filter(|owner| owner["controller"] == true);
-    let is_topology_part = object["kind"] != "Cluster" && !metadata["labels"]["topology.cluster.x-k8s.io/owned"].is_null();
+    let is_topology_part =
+        object["kind"] != "Cluster" && !metadata["labels"]["topology.cluster.x-k8s.io/owned"].is_null();
     !is_topology_part
         && metadata["deletionTimestamp"].is_null()
         && controllers.all(|owner| owner["kind"] == "Cluster" || owner["kind"] == "MachinePool")
@@ -131,7 +132,11 @@ mod tests {
             (json!({"labels": {"topology.cluster.x-k8s.io/owned": ""}}), false),
             (json!({"deletionTimestamp": "2026-05-01T10:00:00Z"}), false),
         ] {
-            assert_eq!(is_declared(&json!({"kind": "MachineDeployment", "metadata": metadata})), declared, "{metadata}");
+            assert_eq!(
+                is_declared(&json!({"kind": "MachineDeployment", "metadata": metadata})),
+                declared,
+                "{metadata}"
+            );
         }
     }
 

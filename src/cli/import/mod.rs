@@ -75,10 +75,14 @@ impl Reader {
     async fn cluster(&mut self, wanted: &str) -> anyhow::Result<Value> {
         let (namespace, name) = records::split_name(wanted);
         let found = self.list("Cluster", namespace, records::field_is("metadata.name", name)).await?;
-        let full_name = |cluster: &Value| format!("{}/{name}", cluster["metadata"]["namespace"].as_str().unwrap_or_default());
+        let full_name =
+            |cluster: &Value| format!("{}/{name}", cluster["metadata"]["namespace"].as_str().unwrap_or_default());
         let cluster = records::only(found, wanted, full_name)?.with_context(|| format!("found no Cluster {wanted}"))?;
         ensure!(cluster["metadata"]["deletionTimestamp"].is_null(), "Cluster {wanted} is being deleted");
-        ensure!(clean::is_declared(&cluster), "Cluster {wanted} belongs to a controller: put its owner into git instead");
+        ensure!(
+            clean::is_declared(&cluster),
+            "Cluster {wanted} belongs to a controller: put its owner into git instead"
+        );
         Ok(cluster)
     }
 
@@ -123,7 +127,9 @@ impl Reader {
             }
         };
         let versions = served.preferred_version().into_iter().chain(served.versions());
-        let found = versions.flat_map(|version| served.versioned_resources(version)).find(|(resource, _)| resource.kind == kind);
+        let found = versions
+            .flat_map(|version| served.versioned_resources(version))
+            .find(|(resource, _)| resource.kind == kind);
         Ok(found.map(|(resource, _)| Request::new(DynamicObject::url_path(&resource, namespace))))
     }
 }
