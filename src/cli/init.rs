@@ -21,6 +21,8 @@ pub struct Args {
 enum Starter {
     Nutanix,
     Vsphere,
+    Hypershift,
+    Kubekit,
 }
 
 /// The named files of `config/<folder>`, each with its text.
@@ -38,6 +40,8 @@ impl Starter {
                 "README.md", "fleet.yaml", "releases.yaml", "addons/cni.yaml", "clusters/edge-1.yaml"),
             Self::Vsphere => starter!("vsphere":
                 "README.md", "fleet.yaml", "releases.yaml", "addons/cni.yaml", "clusters/edge-1.yaml"),
+            Self::Hypershift => starter!("hypershift": "README.md", "clusters/shop.yaml"),
+            Self::Kubekit => starter!("kubekit": "README.md", "depot/cluster.yaml"),
         }
     }
 }

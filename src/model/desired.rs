@@ -26,8 +26,6 @@ pub struct Rendered {
     pub objects: Vec<Desired>,
     /// A KubeKit cluster has this in place of `objects`.
     pub vms: Option<VmCluster>,
-    /// Offline, the `Infrastructure` of each HyperShift document that has its endpoint. For display only.
-    pub guests: Vec<Value>,
     pub secrets: Secrets,
     pub warnings: Vec<Problem>,
 }
@@ -45,7 +43,6 @@ impl Rendered {
             not_creatable: None,
             objects: Vec::new(),
             vms: None,
-            guests: Vec::new(),
             secrets: Secrets::default(),
             warnings: Vec::new(),
         }

@@ -23,6 +23,7 @@ pub struct VmCluster {
 pub struct Vm {
     /// The name of the pool's resource.
     pub pool: String,
+    pub is_master: bool,
     /// The values in git that shape this VM, by their names in `cluster.yaml`, with what a change of each does.
     pub settings: BTreeMap<&'static str, (VmEffect, Value)>,
 }

@@ -9,3 +9,4 @@ mod cli_records;
 mod monitoring;
 mod repository;
 pub mod support;
+mod kubekit_cases;

@@ -181,6 +181,7 @@ fn outputs(cluster: &KubeKitCluster) -> Value {
 fn vms(cluster: &KubeKitCluster) -> BTreeMap<String, Vm> {
     use VmEffect::{Reboot, Replace, Update};
     let platform = &cluster.platform;
+    let master = cluster.master_pool().map(|pool| &pool.key);
     let vm = |pool: &KubeKitPool, index| {
         let spec = &pool.spec;
         let settings = BTreeMap::from([
@@ -202,7 +203,10 @@ fn vms(cluster: &KubeKitCluster) -> BTreeMap<String, Vm> {
             ("resource_pool", (Update, json!(platform.resource_pool))),
             ("vsphere_net", (Update, json!(platform.vsphere_net))),
         ]);
-        (format!("{VM_RESOURCE}.{}[{index}]", pool.resource()), Vm { pool: pool.resource(), settings })
+        (
+            format!("{VM_RESOURCE}.{}[{index}]", pool.resource()),
+            Vm { pool: pool.resource(), is_master: master == Some(&pool.key), settings },
+        )
     };
     cluster.pools.iter().flat_map(|pool| (0..pool.count()).map(move |index| vm(pool, index))).collect()
 }

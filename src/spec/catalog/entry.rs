@@ -197,7 +197,9 @@ fn is_for_another_tool(document: &Document, group: &str, kind: &str) -> bool {
 fn kubekit(document: &Document, scopes: &Scopes<'_>) -> Result<(ObjectKey, Role), Problem> {
     let name = document.text_at("/name").filter(|name| !name.is_empty());
     let name = name.ok_or_else(|| document.problem_at("/name", "the KubeKit cluster has no name"))?;
-    Ok((ObjectKey::new(KUBEKIT, "cluster", scopes.kubekit_namespace, name), Role::Root(UnitKind::KubeKit)))
+    // As in its VMs' names, so that two spellings cannot share one state.
+    let name = crate::spec::kubekit::dashed(name);
+    Ok((ObjectKey::new(KUBEKIT, "cluster", scopes.kubekit_namespace, &name), Role::Root(UnitKind::KubeKit)))
 }
 
 fn own_document(document: &Document) -> Result<(ObjectKey, Role), Problem> {

@@ -14,6 +14,7 @@ mod etcd;
 pub mod fleet;
 mod git;
 pub mod http;
+pub mod hypershift;
 mod lab;
 mod metrics;
 mod plumbline;
