@@ -78,6 +78,7 @@ async fn approve_chosen(args: &Args) -> anyhow::Result<()> {
     if is_text {
         let waits = |record: &&&&ClusterRecord| record.status.holds.iter().any(|hold| !lifts(hold.reason, args.now));
         match (chosen.len(), approved.iter().filter(waits).count()) {
+            (0, _) if args.cluster.is_some() => writeln!(out, "That plan is approved already.")?,
             (0, _) => writeln!(out, "Nothing awaits approval.")?,
             (_, 0) => writeln!(out, "Approved {}.", count(approved.len(), "plan"))?,
             (_, held) => writeln!(out, "Approved {}; other holds remain on {held}.", count(approved.len(), "plan"))?,

@@ -101,12 +101,7 @@ fn of_history(entry: &HistoryEntry) -> Notice {
 fn of_drift(old: &ClusterSyncStatus, new: &ClusterSyncStatus) -> Option<Notice> {
     let same = |a: &DriftedField, b: &DriftedField| (&a.kind, &a.name, &a.path) == (&b.kind, &b.name, &b.path);
     let mut fields = new.drift.iter().filter(|field| !old.drift.iter().any(|known| same(known, field)));
-    let DriftedField { kind, name, path, manager, .. } = fields.next()?;
-    let mut note = match (path.as_str(), manager.as_str()) {
-        ("", _) => format!("{kind} {name} is gone"),
-        (_, "") => format!("{kind} {name}: {path} differs from git"),
-        _ => format!("{kind} {name}: {path} was changed by {manager}"),
-    };
+    let mut note = fields.next()?.to_string();
     note.extend(
         Some(fields.count()).filter(|more| *more > 0).map(|more| format!(", and {}", count(more, "more field"))),
     );

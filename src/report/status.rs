@@ -194,7 +194,7 @@ pub fn suspension(suspension: &Suspension) -> String {
 fn drift(field: &DriftedField) -> String {
     let DriftedField { kind, name, path, wanted, found, manager, time } = field;
     if path.is_empty() {
-        return format!("  {}\n", paint(PLAIN, format!("{kind} {name} is gone")));
+        return format!("  {}\n", paint(PLAIN, field));
     }
     let value = |value: &str| if value.is_empty() { paint(FAINT, "(absent)") } else { paint(PLAIN, value) };
     let mut text = format!("  {}\n", paint(PLAIN, format!("{kind} {name} {path}")));
