@@ -11,7 +11,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use plumbline_lab::{Client, Daemon, Metrics, Proxy, RECORDS_NAMESPACE, Simulator};
+use plumbline_lab::{Client, ControlPlanes, Controllers, Daemon, Metrics, Proxy, RECORDS_NAMESPACE, Simulator};
 
 use super::*;
 
@@ -41,13 +41,26 @@ impl Scenario {
 
     /// The same on a lab of your choice, which needs [`with_records`].
     pub fn on<'a>(lab: Lab, specs: impl IntoIterator<Item = &'a Spec>) -> Self {
+        Self::assemble(Simulator::start(&lab.api), lab, specs)
+    }
+
+    /// The same with Cluster API's real controllers in place of the simulator, for `make test-controllers`.
+    /// Every spec must be [`Spec::on_loopback`].
+    pub fn with_controllers<'a>(specs: impl IntoIterator<Item = &'a Spec>) -> (Self, Controllers) {
+        let providers = [shared("crds/nutanix"), shared("crds/vsphere")];
+        let lab = with_records(Options::bare().folders(providers)).fresh().unwrap();
+        let controllers = Controllers::start(&lab, &shared("controllers"), ControlPlanes::WebhooksOnly).unwrap();
+        (Self::assemble(Simulator::idle(&lab.api), lab, specs), controllers)
+    }
+
+    fn assemble<'a>(sim: Simulator, lab: Lab, specs: impl IntoIterator<Item = &'a Spec>) -> Self {
         for secret in fleet::credentials(fleet::PASSWORD) {
             lab.api.apply(&secret).unwrap();
         }
         let repo = Repo::new().unwrap();
         repo.write_all(&fleet::repository(specs)).unwrap();
         repo.push("Add the fleet").unwrap();
-        let (sim, proxy) = (Simulator::start(&lab.api), Proxy::start(&lab).unwrap());
+        let proxy = Proxy::start(&lab).unwrap();
         Self { daemon: None, sim, proxy, repo, api: lab.api.clone(), mark: lab.audit.mark().unwrap().into(), lab }
     }
 

@@ -47,10 +47,16 @@ impl Audit {
     }
 
     /// Every finished request since `mark`, less watches and the Lease.
-    pub fn requests(&self, mark: Mark) -> Result<Vec<Request>> {
+    pub fn requests(&self, mut mark: Mark) -> Result<Vec<Request>> {
+        self.drain(&mut mark)
+    }
+
+    /// The same, and moves the mark past them.
+    pub fn drain(&self, mark: &mut Mark) -> Result<Vec<Request>> {
         let end = self.mark()?;
-        let mut lines = self.read(mark)?;
+        let mut lines = self.read(*mark)?;
         lines.truncate(end.0.saturating_sub(mark.0) as usize);
+        *mark = end;
         let mut requests = Vec::new();
         for event in serde_json::Deserializer::from_slice(&lines).into_iter::<Value>() {
             let event = event?;

@@ -9,6 +9,7 @@
 
 mod audit;
 mod client;
+mod controllers;
 pub mod crds;
 mod etcd;
 pub mod fleet;
@@ -29,6 +30,7 @@ pub mod yaml;
 
 pub use audit::{Audit, Mark};
 pub use client::{ApiError, Client, Watch};
+pub use controllers::{ControlPlanes, Controllers};
 pub use fleet::Spec;
 pub use git::{Files, GitFault, Repo};
 pub use lab::{Lab, Options};

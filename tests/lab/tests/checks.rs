@@ -13,6 +13,10 @@ fn apply(lab: &Lab, spec: &Spec) -> Result<()> {
     lab.api.apply_yaml(&spec.yaml()).map(drop)
 }
 
+fn shared_folder() -> Result<std::path::PathBuf> {
+    Ok(std::env::var_os("PLUMBLINE_SHARED").context("PLUMBLINE_SHARED is not set: use make")?.into())
+}
+
 fn refusal(answer: Result<Value>) -> String {
     answer.map_or_else(|error| format!("{error:#}"), |_| "accepted".to_owned())
 }
@@ -278,7 +282,7 @@ mod shared {
     #[test]
     #[ignore = "make test-shared"]
     fn the_cases_fit_the_labs_own_crds() -> Result<()> {
-        let shared = std::path::PathBuf::from(std::env::var("PLUMBLINE_SHARED").context("PLUMBLINE_SHARED")?);
+        let shared = shared_folder()?;
         let lab = Options::bare().crds(crds::current()).lease()?;
         let sim = Simulator::start(&lab.api);
         let cases = shared.join("cases/eks-anywhere");
@@ -295,6 +299,35 @@ mod shared {
         let phases: Vec<_> =
             lab.api.list("Cluster")?.iter().map(|cluster| cluster["status"]["phase"].clone()).collect();
         assert_eq!(phases, vec!["Provisioned"; files.len() - 1]);
+        Ok(())
+    }
+}
+
+mod controllers {
+    use super::*;
+
+    #[test]
+    #[ignore = "make test-controllers"]
+    fn a_renamed_template_gets_a_new_set_and_an_edited_one_does_not() -> Result<()> {
+        let shared = shared_folder()?;
+        let lab = Options::bare().folders([shared.join("crds/nutanix")]).fresh()?;
+        let controllers = Controllers::start(&lab, &shared.join("controllers"), ControlPlanes::WebhooksOnly)?;
+        let spec = Spec::plain("a").on_loopback();
+        apply(&lab, &spec)?;
+        controllers.provision("NutanixCluster", "a")?;
+        controllers.finish_control_plane("a")?;
+        let first = controllers.current_set("a-md-0")?;
+        apply(&lab, &spec.image("md-0", "edited-in-place").count("md-0", 4))?;
+        assert_eq!(controllers.current_set("a-md-0")?, first);
+        rotate(&lab, "renamed")?;
+        assert_ne!(controllers.current_set("a-md-0")?, first);
+        repoint(&lab, "a-md-0")?;
+        assert_eq!(controllers.current_set("a-md-0")?, first);
+
+        let skip = lab.api.merge("KubeadmControlPlane", "a", json!({"spec": {"version": "v1.35.0"}}));
+        assert!(refusal(skip).contains("admission webhook"));
+        apply(&lab, &Spec::new("old", Format::PlainV1Beta1).on_loopback())?;
+        assert_eq!(lab.api.get("MachineDeployment", "old-md-0")?["apiVersion"], "cluster.x-k8s.io/v1beta2");
         Ok(())
     }
 }

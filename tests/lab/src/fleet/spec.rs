@@ -101,6 +101,11 @@ impl Spec {
         self.changed(|spec| spec.endpoint = address.to_owned())
     }
 
+    /// Moves the endpoint into 127.0.0.0/8. Cluster API's real controllers dial it.
+    pub fn on_loopback(&self) -> Self {
+        self.endpoint(&format!("127.{}", self.endpoint.split_once('.').unwrap_or_default().1))
+    }
+
     pub fn label(&self, key: &str, value: &str) -> Self {
         self.changed(|spec| drop(spec.labels.insert(key.to_owned(), value.to_owned())))
     }

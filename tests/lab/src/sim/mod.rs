@@ -18,6 +18,8 @@ use parking_lot::{Condvar, Mutex};
 
 pub use self::machines::Tally;
 use self::reconcile::Controller;
+pub(crate) use self::sets::REVISION;
+pub(crate) use self::status::finished_control_plane;
 use self::store::Kind;
 use crate::{Client, wait_until};
 
@@ -65,7 +67,15 @@ pub struct Simulator(Arc<Shared>);
 
 impl Simulator {
     pub fn start(api: &Client) -> Self {
-        let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| api.serves(kind.name())).collect();
+        Self::watching(api, Kind::ALL.into_iter().filter(|kind| api.serves(kind.name())).collect())
+    }
+
+    /// One that does nothing, for a server that has the real controllers.
+    pub fn idle(api: &Client) -> Self {
+        Self::watching(api, Vec::new())
+    }
+
+    fn watching(api: &Client, kinds: Vec<Kind>) -> Self {
         let controller = Mutex::new(Controller::new(api.as_manager("manager"), kinds.clone()));
         let shared = Arc::new(Shared { controller, work: Condvar::new() });
         for kind in kinds {

@@ -12,7 +12,7 @@ use super::status::{self, is_v1beta1};
 use super::store::{Kind, Store, beside};
 use crate::text;
 
-const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 const NOT_COPIED: [&str; 2] = [REVISION, "kubectl.kubernetes.io/last-applied-configuration"];
 
 fn revision(set: &Value) -> u64 {

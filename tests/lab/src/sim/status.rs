@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::group::Group;
+use super::group::{Group, replicas};
 use super::machines::Machines;
+use super::store::Kind;
 use crate::{items, text};
 
 pub fn is_v1beta1(object: &Value) -> bool {
@@ -74,6 +75,11 @@ pub fn control_plane(owner: &Value, machines: &Machines) -> Value {
         status["initialization"] = json!({"controlPlaneInitialized": initialized});
     }
     status
+}
+
+pub fn finished_control_plane(owner: &Value) -> Value {
+    let target = Group::new(Kind::ControlPlane, owner).machines.target;
+    control_plane(owner, &Machines::new(target, replicas(owner)))
 }
 
 /// As in Cluster API, the phase is `Running` in the middle of a rollout too.
