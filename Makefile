@@ -1,4 +1,5 @@
 CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
 SHARED ?= $(abspath ../shared)
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
@@ -6,12 +7,16 @@ SERVERS = etcd kube-apiserver kubectl
 
 # `make test-NAME` installs the programs in NAME_TOOLS (see scripts/tools.txt), then runs the ignored tests of every
 # module called NAME. To add a suite, add it to one of these lists and name its programs.
-SUITES = monitoring
+SUITES = demo bench monitoring
 monitoring_TOOLS = prometheus promtool
 # These also read the upstream CRDs and cases in $(SHARED).
-SHARED_SUITES = shared
+SHARED_SUITES = shared controllers
 
-.PHONY: build test test-suites test-shared-suites test-upstream lint demo bench dashboards check-dashboards
+controllers_TOOLS = capi-core capi-bootstrap capi-control-plane ip
+controllers_WRAPPER = scripts/isolated.sh
+
+.PHONY: build test test-suites test-shared-suites test-upstream test-demo test-bench lint demo bench
+.PHONY: dashboards check-dashboards
 
 build:
 	$(CARGO) build --release --locked
@@ -37,6 +42,28 @@ test-upstream:
 	@scripts/tools.sh $(SERVERS)
 	PLUMBLINE_TEST_CRDS=$(UPSTREAM)/cluster-api-eks-anywhere:$(UPSTREAM)/nutanix:$(UPSTREAM)/vsphere \
 		$(CARGO) test --locked --test it --test checks
+
+# $(call lab,PROFILE FOLDER) is the program that runs the demo and the benchmark.
+lab = $(CARGO_TARGET_DIR)/$(1)/examples/lab --plumbline $(CARGO_TARGET_DIR)/$(1)/plumbline
+
+demo:
+	@scripts/tools.sh $(SERVERS)
+	$(CARGO) build --locked --bins --example lab
+	@$(call lab,debug) demo $(ARGS)
+
+bench:
+	@scripts/tools.sh $(SERVERS) kustomize
+	$(CARGO) build --locked --bins --example lab --release
+	$(call lab,release) bench $(ARGS)
+
+test-demo:
+	$(MAKE) demo ARGS=--keep=false
+
+# Only to see that the benchmark works: the figures of a debug build mean nothing.
+test-bench:
+	@scripts/tools.sh $(SERVERS) kustomize
+	$(CARGO) build --locked --bins --example lab
+	$(call lab,debug) bench --sizes 5 --large-file 1 --history 100 --unrelated 2 --out $(CARGO_TARGET_DIR)/test-bench
 
 lint:
 	@scripts/tools.sh shellcheck actionlint
