@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::kinds::{CAPI, HYPERSHIFT};
 use crate::model::{Desired, ObjectKey, Problem, Rendered, Secrets, check_label};
 use crate::spec::yaml::{Document, Node};
-use crate::spec::{Manifest, Unit};
+use crate::spec::{Manifest, Unit, is_dns_label};
 
 /// A unit of [`crate::spec::UnitKind::Manifests`]. The unit's own problems are the caller's to add.
 pub fn render(unit: &Unit) -> Result<Rendered, Vec<Problem>> {
@@ -47,6 +47,9 @@ pub fn desired(manifest: &Manifest, secrets: &mut Secrets) -> Result<Desired, Ve
     let Manifest { key, document } = manifest;
     let mut body = manifest.body();
     let mut problems = check_metadata(document);
+    if problems.is_empty() {
+        problems.extend(check_identity(manifest));
+    }
     if key.is("", "Secret") {
         match secret_data(document) {
             Ok(data) => set_data(&mut body, data),
@@ -101,6 +104,18 @@ fn check_metadata(document: &Document) -> Vec<Problem> {
         problems.extend(variable(node, key).or_else(|| variable(node, value)).or_else(invalid));
     }
     problems
+}
+
+/// The name and namespace become part of a URL. The server knows each kind's stricter rules.
+fn check_identity(Manifest { key, document }: &Manifest) -> Option<Problem> {
+    // Only roles and their bindings may have spaces and other scripts in their names.
+    let is_free = key.group == "rbac.authorization.k8s.io";
+    let is_allowed = |c: char| !matches!(c, '/' | '%') && if is_free { !c.is_control() } else { c.is_ascii_graphic() };
+    if key.name.len() > 253 || !key.name.chars().all(is_allowed) || matches!(key.name.as_str(), "." | "..") {
+        return Some(document.problem_at("/metadata/name", format!("not a valid name for a {}", key.kind)));
+    }
+    let is_valid = key.namespace.is_empty() || is_dns_label(&key.namespace);
+    (!is_valid).then(|| document.problem_at("/metadata/namespace", "not a valid namespace"))
 }
 
 /// A Secret is checked here, since the server's refusal would echo its values.
@@ -205,6 +220,13 @@ mod tests {
         let kept = rendered(&cluster("{name: a, annotations: {script: 'echo ${HOME}'}}")).unwrap();
         assert_eq!(kept.objects[0].body["metadata"]["annotations"]["script"], "echo ${HOME}");
         assert_eq!(kept.provider, "vsphere");
+    }
+
+    #[test]
+    fn a_name_that_no_server_takes_is_refused() {
+        for metadata in ["{name: ../a}", "{name: 'a b'}", "{name: Zoë}", "{name: a, namespace: b/c}"] {
+            assert!(rendered(&cluster(metadata)).unwrap_err()[0].contains("not a valid name"), "{metadata}");
+        }
     }
 
     #[test]

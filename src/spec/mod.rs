@@ -12,6 +12,7 @@ mod unit;
 pub mod yaml;
 
 pub use catalog::*;
+pub use envelope::is_dns_label;
 pub use fleet::*;
 pub use manifest::*;
 pub use patch::*;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use super::header::{PLUMBLINE, check_api_version, check_kind};
 use super::index::{Tag, Topic};
 use crate::kinds::{self, CAPI, EKS_ANYWHERE, HYPERSHIFT};
 use crate::model::{API_VERSION, CLUSTER_NAME_LABEL, ObjectKey, Problem, Selector, group_of};
 use crate::spec::yaml::{Document, KeyCase};
 use crate::spec::{Bundle, ClusterPatch, Fleet, Manifest, Release, UnitKind, suggestion};
 
-const PLUMBLINE: &str = "plumbline.dev";
 const EKS_DISTRO: &str = "distro.eks.amazonaws.com";
 /// A KubeKit file has no API group; this one is only part of its key.
 const KUBEKIT: &str = "kubekit";
@@ -135,6 +135,11 @@ fn identify(document: &Document, scopes: &Scopes<'_>) -> Result<Option<(ObjectKe
     let (api_version, kind) = (document.api_version(), document.kind());
     let group = group_of(api_version);
     match (api_version, kind) {
+        ("", "") if document.root().text().is_some_and(|text| text.contains("apiVersion:")) => {
+            return Err(
+                document.problem_at("", "the document is one piece of text: each colon needs a plain space after it")
+            );
+        }
         ("", "") => return Ok(None),
         ("", "cluster") => return kubekit(document, scopes).map(Some),
         ("", _) => return Err(document.problem_at("/kind", "the document has a kind but no apiVersion")),
@@ -143,12 +148,10 @@ fn identify(document: &Document, scopes: &Scopes<'_>) -> Result<Option<(ObjectKe
         _ => {}
     }
     check_api_version(document)?;
+    check_kind(document)?;
     let role = match (group, kind) {
         (PLUMBLINE, _) => return own_document(document).map(Some),
         (EKS_ANYWHERE, "Cluster") => Role::Root(UnitKind::EksAnywhere),
-        (EKS_ANYWHERE, _) if !suggestion(kind, ["Cluster"]).is_empty() => {
-            return Err(document.problem_at("/kind", format!("unknown kind {kind:?}{}", suggestion(kind, ["Cluster"]))));
-        }
         (EKS_ANYWHERE | EKS_DISTRO, _) => Role::Input,
         (CAPI, "Cluster") | (HYPERSHIFT, "HostedCluster" | "HostedControlPlane") => Role::Root(UnitKind::Manifests),
         _ => Role::Manifest,
@@ -162,21 +165,6 @@ fn identify(document: &Document, scopes: &Scopes<'_>) -> Result<Option<(ObjectKe
     let is_bundle = matches!((group, kind), (EKS_ANYWHERE, "Bundles" | "EKSARelease") | (EKS_DISTRO, "Release"));
     let role = if is_bundle { Role::Bundle(Arc::new(Bundle::new(key.clone(), document.clone()))) } else { role };
     Ok(Some((key, role)))
-}
-
-/// With a slip here, an input would pass for a manifest, and seem to have left git.
-fn check_api_version(document: &Document) -> Result<(), Problem> {
-    let api_version = document.api_version();
-    let (group, version) = api_version.split_once('/').unwrap_or((api_version, ""));
-    let is_slip_of = |known: &&str| {
-        *known != group && known.len().abs_diff(group.len()) <= 2 && strsim::osa_distance(known, group) <= 2
-    };
-    let message = match [PLUMBLINE, EKS_ANYWHERE].into_iter().find(is_slip_of) {
-        Some(likely) => format!("unknown API group {group:?}; did you mean {likely:?}?"),
-        None if version.is_empty() && api_version != "v1" => "apiVersion must be GROUP/VERSION, or v1".to_owned(),
-        None => return Ok(()),
-    };
-    Err(document.problem_at("/apiVersion", message))
 }
 
 fn name_of(document: &Document) -> Result<&str, Problem> {

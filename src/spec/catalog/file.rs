@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::entry::{Entry, Scopes};
+use super::header::PLUMBLINE;
 use crate::model::{FileContent, Problem};
 use crate::spec::yaml::{self, Document, Secrecy};
 
@@ -58,7 +59,7 @@ impl File {
         let damage = unidentified.first().or_else(fault).map(|problem| {
             let (text, _) = yaml::decode(bytes.get(..yaml::MAX_FILE_BYTES).unwrap_or(bytes));
             let hides = |kind: &str| {
-                let found = entries.iter().filter(|entry| entry.key.is("plumbline.dev", kind)).count();
+                let found = entries.iter().filter(|entry| entry.key.is(PLUMBLINE, kind)).count();
                 text.contains("plumbline.dev/v") && kind_lines(&text, kind) > found
             };
             Damage {

@@ -8,6 +8,7 @@ mod claims;
 mod entry;
 mod file;
 mod generated;
+mod header;
 mod index;
 #[cfg(test)]
 mod tests;

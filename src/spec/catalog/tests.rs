@@ -174,11 +174,24 @@ fn documents_for_other_tools_are_skipped_and_half_a_header_is_an_error() {
 #[test]
 fn a_slip_in_an_inputs_header_does_not_make_it_a_manifest() {
     let cluster = eksa("aa", "md", "10.0.0.1", "1.33");
-    for (right, wrong) in [("amazonaws.com", "amazonaws.con"), ("/v1alpha1", ""), ("kind: Cluster", "kind: Clustr")] {
+    for (right, wrong) in [
+        ("amazonaws.com", "amazonaws.con"),
+        ("/v1alpha1", ""),
+        ("kind: Cluster", "kind: Clustr"),
+        ("Cluster", "Ｃｌｕｓｔｅｒ"),
+    ] {
         let mut catalog = load(vec![text("a.yaml", &cluster)]);
         catalog.apply(vec![text("a.yaml", cluster.replacen(right, wrong, 1))]);
         assert_eq!((names(catalog.ids()).as_str(), catalog.problems().len()), ("aa", 1));
         assert!(unit(&catalog, "aa").unreadable.is_some());
+    }
+}
+
+#[test]
+fn a_manifest_that_only_looks_right_is_an_error() {
+    for typed in [secret("x").replace("Secret", "secret"), secret("x").replace(' ', "\u{a0}")] {
+        let catalog = load(vec![text("a.yaml", typed)]);
+        assert_eq!((catalog.ids().count(), catalog.problems().len()), (0, 1));
     }
 }
 

@@ -123,11 +123,7 @@ impl<'a> Builder<'a> {
         let mut documents = Vec::new();
         for event in Parser::new_from_str_with_options(text, options) {
             let (event, span) = event.map_err(|error| {
-                let hint = if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
-                    "; the file has the markers of a merge conflict"
-                } else {
-                    ""
-                };
+                let hint = likely_cause(text);
                 problem(self.file, self.position(error.marker()), format!("invalid YAML: {}{hint}", error.info()))
             })?;
             let at = self.position(&span.start);
@@ -310,6 +306,17 @@ impl<'a> Builder<'a> {
         let faults = std::mem::take(&mut self.faults);
         (!Node::first(&tape).is_null()).then(|| Document::new(self.file.clone(), tape, self.secrecy, faults))
     }
+}
+
+/// What the parser's own message would not tell.
+fn likely_cause(text: &str) -> &'static str {
+    let mut causes = text.lines().map(|line| match line {
+        _ if line.starts_with("<<<<<<< ") => "; the file has the markers of a merge conflict",
+        _ if line.starts_with("```") => "; the file has a Markdown code fence",
+        _ if line.contains(":\u{a0}") || line.starts_with('\u{a0}') => "; the file has no-break spaces (U+00A0)",
+        _ => "",
+    });
+    causes.find(|cause| !cause.is_empty()).unwrap_or_default()
 }
 
 fn is_merge_key(key: Node<'_>) -> bool {

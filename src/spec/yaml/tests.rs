@@ -147,6 +147,7 @@ fn input_past_a_limit_or_not_text_is_refused_with_its_place() {
     refused("- ".repeat(100_000).as_bytes(), "a.yaml:1:");
     refused("[".repeat(100_000).as_bytes(), "a.yaml:1:");
     refused(&vec![b' '; MAX_FILE_BYTES + 1], "larger than 64 MiB");
+    refused("a:\u{a0}1\nb: 2".as_bytes(), "no-break spaces");
     refused(b"a: &a [*a]", "inside its own anchor");
     refused(b"a: b\nc: caf\xe9", "a.yaml:2:7: the file is neither UTF-8");
     refused(b"a\0:\0 \0b\0", "neither UTF-8");
