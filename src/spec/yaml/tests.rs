@@ -88,6 +88,12 @@ fn a_field_of_unknown_type_keeps_kubectls_type() {
 }
 
 #[test]
+fn a_patch_keeps_its_text_and_its_nulls() {
+    let patch: BTreeMap<String, Value> = document("{metadata: {labels: {a: 1.30, b: null}}}").read().unwrap();
+    assert_eq!(patch["metadata"], json!({"labels": {"a": "1.30", "b": null}}));
+}
+
+#[test]
 fn typed_reading_reports_every_problem_in_one_pass() {
     let text = "filemode: 1\npaused: 'true'\nlabels: {a: [b]}\npools:\n- cuont: 1\n- count: -1\n  mode: hael\n- count: 1.5\n- {}\n";
     assert_eq!(

@@ -16,6 +16,8 @@ enum Known {
     Conventions,
     /// Those, and that its data is text.
     Data,
+    /// Those conventions, in a piece of a document that may be a patch, where null removes.
+    Piece,
 }
 
 pub(super) fn manifest_value(root: Node<'_>) -> Value {
@@ -32,7 +34,12 @@ pub(super) fn manifest_value(root: Node<'_>) -> Value {
 impl Node<'_> {
     /// This node as kubectl reads it, but for the fields below it that by convention hold text.
     pub fn value(self) -> Value {
-        value(self, &mut Vec::new(), Known::Conventions)
+        value(self, &mut Vec::new(), Known::Piece)
+    }
+
+    /// The same, for a node that stands under `key`.
+    pub(super) fn value_under(self, key: &str) -> Value {
+        value(self, &mut vec![key], Known::Piece)
     }
 }
 
@@ -48,6 +55,7 @@ fn value<'a>(node: Node<'a>, path: &mut Vec<&'a str>, known: Known) -> Value {
         None if node.is_list() => node.items().map(|item| child("-", item)).collect(),
         None => Value::Object(node.entries().map(|(key, entry)| (key.to_owned(), child(key, entry))).collect()),
         Some(Scalar::Text) => node.body.into(),
+        Some(Scalar::Null) if known == Known::Piece => Value::Null,
         Some(_) if is_in_text_map(path, known) => node.body.into(),
         Some(Scalar::Null) => Value::Null,
         Some(_) if is_text_field(path, known) => node.body.into(),

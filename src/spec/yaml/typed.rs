@@ -76,7 +76,7 @@ impl Walk<'_> {
 
     fn value(&mut self, node: Node<'_>, shape: &Shape, place: Place<'_>) -> Value {
         match (shape, node.scalar()) {
-            (Shape::Any, _) => node.value(),
+            (Shape::Any, _) => node.value_under(place.name),
             (Shape::Text, Some(_)) => node.body.into(),
             (Shape::Choice(choices), Some(_)) if choices.iter().any(|choice| choice == node.body) => node.body.into(),
             (Shape::Choice(choices), Some(_)) => {
