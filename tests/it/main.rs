@@ -7,6 +7,7 @@ mod cli;
 mod cli_import;
 mod cli_records;
 mod monitoring;
+mod render;
 mod repository;
 pub mod support;
 mod kubekit_cases;

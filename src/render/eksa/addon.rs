@@ -54,7 +54,6 @@ pub fn account_subject() -> Value {
 
 /// `own` are the provider's further rights: a resource, and its verbs.
 pub fn cluster_role(own: &[(&str, &str)]) -> Value {
-    let rule = |group: &str, resource: &str, verbs: &str| json!({ "apiGroups": [group], "resources": [resource], "verbs": list(verbs.split(' ')) });
     let common = [
         ("nodes", "*"),
         ("nodes/status", "patch"),
@@ -62,11 +61,16 @@ pub fn cluster_role(own: &[(&str, &str)]) -> Value {
         ("endpoints", "create get list watch update"),
         ("secrets", "get list watch"),
     ];
-    let rules = common.iter().chain(own).map(|(resource, verbs)| match *resource {
-        "leases" => rule("coordination.k8s.io", resource, verbs),
-        _ => rule("", resource, verbs),
+    let rules = common.iter().chain(own).map(|(resource, verbs)| {
+        let group = if *resource == "leases" { "coordination.k8s.io" } else { "" };
+        json!({ "apiGroups": [group], "resources": [resource], "verbs": list(verbs.split(' ')) })
     });
-    data! { "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": { "name": ROLE }, "rules": list(rules) }
+    data! {
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "ClusterRole",
+        "metadata": { "name": ROLE },
+        "rules": list(rules),
+    }
 }
 
 pub fn cluster_role_binding(subjects: Value) -> Value {

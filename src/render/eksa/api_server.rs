@@ -114,7 +114,9 @@ pub fn encryption_config(entries: &[EtcdEncryption]) -> String {
         let providers = entry.providers.iter().map(provider).chain([json!({ "identity": {} })]);
         data! { "resources": &entry.resources, "providers": list(providers) }
     });
-    yaml(
-        &data! { "apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": list(resources) },
-    )
+    yaml(&data! {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": list(resources),
+    })
 }

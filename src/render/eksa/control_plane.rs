@@ -45,7 +45,9 @@ pub(super) fn objects<P: Infrastructure>(context: &Context<P>) -> [Desired; 3] {
     let machines = template(names.control_plane_template::<P>(), P::machine_template(&machines));
     let fields = data! {
         // Else Cluster API pauses the control plane whenever etcd is not ready, and an etcd rollout never ends.
-        "metadata": { "annotations": { "cluster.x-k8s.io/skip-pause-cp-managed-etcd": spec.etcd.as_ref().map(|_| "true") } },
+        "metadata": {
+            "annotations": { "cluster.x-k8s.io/skip-pause-cp-managed-etcd": spec.etcd.as_ref().map(|_| "true") },
+        },
         "spec": {
             "replicas": plane.count,
             "version": &node.versions.distribution.kubernetes,
@@ -77,7 +79,8 @@ pub(super) fn objects<P: Infrastructure>(context: &Context<P>) -> [Desired; 3] {
 fn strategy(plane: &ControlPlane) -> Value {
     let given = plane.upgrade_rollout_strategy.clone().unwrap_or_default();
     let surge = given.rolling_update.map_or(1, |rolling| rolling.max_surge);
-    data! { "type": &given.r#type, "rollingUpdate": { "maxSurge": (given.r#type != RolloutType::InPlace).then_some(surge) } }
+    let surge = (given.r#type != RolloutType::InPlace).then_some(surge);
+    data! { "type": &given.r#type, "rollingUpdate": { "maxSurge": surge } }
 }
 
 fn kubeadm_config<P: Infrastructure>(spec: &Spec<P>, node: &Node) -> Value {
@@ -111,6 +114,7 @@ fn cluster_configuration<P: Infrastructure>(spec: &Spec<P>, node: &Node) -> Valu
     };
     let node_mask = spec.cluster.cluster_network.nodes.cidr_mask_size.map(|size| size.to_string()).unwrap_or_default();
     let manager_flags = [("cloud-provider", "external"), ("node-cidr-mask-size", &node_mask)];
+    let manager_flags = [&manager_flags, dialect.controller_manager_flags].concat();
 
     let etcd = if spec.etcd.is_some() {
         let certificate = if is_bottlerocket { "server-etcd-client.crt" } else { "apiserver-etcd-client.crt" };
@@ -135,7 +139,7 @@ fn cluster_configuration<P: Infrastructure>(spec: &Spec<P>, node: &Node) -> Valu
         "etcd": etcd,
         "featureGates": { "EtcdLearnerMode": has_learner_gate.then_some(false) },
         "apiServer": api_server::configuration(spec, node),
-        "controllerManager": component("controller-manager", [&manager_flags, dialect.controller_manager_flags].concat()),
+        "controllerManager": component("controller-manager", manager_flags),
         "scheduler": component("scheduler", Vec::new()),
         "certificatesDir": is_bottlerocket.then(|| format!("{KUBEADM_FOLDER}/pki")),
     }

@@ -111,12 +111,14 @@ fn machine<P: Infrastructure>(spec: &Spec<P>, machines: &Machines<P>, host: &Hos
     });
     let mirror = cluster.registry_mirror_configuration.as_ref().map(|mirror| {
         let has_hosts_files = machines.role != Role::Etcd && !host.is_bottlerocket();
-        let used = mirror.oci_namespaces.iter().filter(|entry| machines.role != Role::Etcd || entry.registry == CORE_REGISTRY);
+        let namespaces =
+            mirror.oci_namespaces.iter().map(|entry| (entry.registry.clone(), entry.namespace.as_str().into()));
+        let used = namespaces.filter(|(registry, _)| machines.role != Role::Etcd || registry == CORE_REGISTRY);
         data! {
             "endpoint": &mirror.endpoint,
             "port": &mirror.port,
             "hasNamespaces": given(!mirror.oci_namespaces.is_empty()),
-            "namespaces": Value::Object(used.map(|entry| (entry.registry.clone(), entry.namespace.as_str().into())).collect()),
+            "namespaces": Value::Object(used.collect()),
             "authority": mirror.ca_cert_content.trim_end_matches(['\r', '\n']),
             "authenticate": given(has_hosts_files && mirror.authenticate),
             "insecure": given(has_hosts_files && mirror.insecure_skip_verify),
@@ -166,7 +168,8 @@ fn control_plane<P: Infrastructure>(spec: &Spec<P>, versions: &Versions) -> Valu
     let (distribution, images) = in_git(versions);
     let flags = plane.api_server_extra_args.iter().filter(|(_, value)| !value.is_empty());
     let encryption = cluster.etcd_encryption.iter().flatten().map(|entry| {
-        data! { "resources": &entry.resources, "kms": list(entry.providers.iter().map(|provider| present(&provider.kms))) }
+        let providers = entry.providers.iter().map(|provider| present(&provider.kms));
+        data! { "resources": &entry.resources, "kms": list(providers) }
     });
     let oidc = spec.oidc.iter().flat_map(|oidc| oidc.flags()).filter(|(.., value)| !value.is_empty());
     let own = data! {

@@ -100,7 +100,10 @@ impl Node<'_> {
         if let Some(taints) = self.taints {
             registration["taints"] = list(taints.iter().map(present));
         }
-        data! { "nodeRegistration": registration, "patches": { "directory": self.kubelet_patch().map(|_| PATCH_FOLDER) } }
+        data! {
+            "nodeRegistration": registration,
+            "patches": { "directory": self.kubelet_patch().map(|_| PATCH_FOLDER) },
+        }
     }
 
     pub fn join_configuration(&self, style: &Registration) -> Value {

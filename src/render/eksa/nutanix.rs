@@ -107,8 +107,12 @@ impl Infrastructure for Nutanix {
         let trust = trust.map(|bundle| object(Self::trust_bundle(names), data! { "data": { "ca.crt": bundle } }));
 
         let domains = datacenter.failure_domains.iter().map(|domain| {
-            let subnets = list(domain.subnets.iter().map(identifier));
-            data! { "name": &domain.name, "cluster": identifier(&domain.cluster), "subnets": subnets, "controlPlane": true }
+            data! {
+                "name": &domain.name,
+                "cluster": identifier(&domain.cluster),
+                "subnets": list(domain.subnets.iter().map(identifier)),
+                "controlPlane": true,
+            }
         });
         let trust_reference = trust.as_ref().map(|trust| &trust.key);
         let references = data! {

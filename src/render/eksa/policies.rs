@@ -10,6 +10,7 @@ use crate::render::data::{data, list, yaml};
 /// matches decides.
 pub static AUDIT_POLICY: LazyLock<String> = LazyLock::new(|| {
     let resources = |group: &str, names: &[&str]| json!({ "group": group, "resources": names });
+    let leases = [resources("coordination.k8s.io", &["leases"])];
     let reads = ["get", "list", "watch"];
     let components = ["system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"];
     let confidential = [
@@ -25,7 +26,7 @@ pub static AUDIT_POLICY: LazyLock<String> = LazyLock::new(|| {
             { "level": "Metadata", "resources": confidential },
             { "level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"] },
             { "level": "None", "resources": [resources("", &["events"]), resources("events.k8s.io", &["events"])] },
-            { "level": "None", "verbs": ["get", "update"], "resources": [resources("coordination.k8s.io", &["leases"])] },
+            { "level": "None", "verbs": ["get", "update"], "resources": leases },
             { "level": "None", "verbs": reads, "users": components },
             { "level": "None", "verbs": reads, "userGroups": ["system:nodes"] },
             { "level": "Metadata", "userGroups": ["system:nodes"] },

@@ -211,10 +211,11 @@ fn cloud_controller(context: &Context<VSphere>, login: &Login) -> [Desired; 4] {
     let config =
         system_object("v1", "ConfigMap", CONTROLLER_CONFIG, data! { "data": { "vsphere.conf": yaml(&config) } });
     let taints = control_plane::taints(spec).into_iter().flatten();
+    let tolerations = taints.map(|taint| data! { "key": taint.key, "value": taint.value, "effect": taint.effect });
     let parameters = data! {
         "provider": VSphere::NAME,
         "image": &context.versions.control_plane.images.cloud_controller,
-        "tolerations": list(taints.map(|taint| data! { "key": taint.key, "value": taint.value, "effect": taint.effect })),
+        "tolerations": list(tolerations),
     };
     let text = yaml_document(&config) + &addon::shared_manifests(&parameters, workload);
 
@@ -247,7 +248,11 @@ fn workload(parameters: &Value) -> Vec<Value> {
     let component = json!({ "component": ACCOUNT });
     let service = json!({
         "metadata": { "labels": component },
-        "spec": { "type": "NodePort", "selector": component, "ports": [{ "port": 443, "protocol": "TCP", "targetPort": 43001 }] },
+        "spec": {
+            "type": "NodePort",
+            "selector": component,
+            "ports": [{ "port": 443, "protocol": "TCP", "targetPort": 43001 }],
+        },
     });
     let tolerations = [
         ("node.cloudprovider.kubernetes.io/uninitialized", "true"),

@@ -261,7 +261,10 @@ impl Identifier {
             "uuid" => [("uuid", &self.uuid), ("name", &self.name)],
             _ => return at.field("type").error("must be name or uuid"),
         };
-        at.field(used.0).required(used.1);
+        if at.field(used.0).required(used.1) && used.0 == "uuid" {
+            let is_hex = self.uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+            at.field("uuid").must(is_hex && self.uuid.split('-').map(str::len).eq([8, 4, 4, 4, 12]), "must be a UUID");
+        }
         at.field(other.0).no_effect(!other.1.is_empty(), format_args!("the type is {}", used.0));
     }
 }

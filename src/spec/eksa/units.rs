@@ -35,7 +35,7 @@ impl IntOrString {
         let (step, units) = family(if let Self::Text(text) = self { text } else { "" });
         let mut spelt = (self.bytes().unwrap_or_default(), "");
         for unit in units {
-            if spelt.0 > 0 && spelt.0 % step == 0 {
+            if spelt.0 > 0 && spelt.0.is_multiple_of(step) {
                 spelt = (spelt.0 / step, unit);
             }
         }

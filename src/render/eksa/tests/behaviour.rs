@@ -1,11 +1,11 @@
 //! Versions, credentials, patches and hostile text.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::model::Offline;
 use crate::render::missing_cni;
+use crate::spec::eksa::{API_VERSION, has_jinja};
 
 const KCP: &str = "KubeadmControlPlane/edge";
 
@@ -41,7 +41,7 @@ fn a_spec_without_a_pin_takes_that_of_its_live_cluster_or_else_the_management_cl
         Repository::nutanix().set(CLUSTER, "/spec/eksaVersion", Value::Null).with_live_bundles();
     let cluster = |name: &str, version: &str| {
         let metadata = json!({"name": name, "namespace": "default"});
-        json!({"apiVersion": crate::spec::eksa::API_VERSION, "kind": "Cluster", "metadata": metadata, "spec": {"eksaVersion": version}})
+        json!({"apiVersion": API_VERSION, "kind": "Cluster", "metadata": metadata, "spec": {"eksaVersion": version}})
     };
     assert!(first_error(repository.render_on(&live)).contains("has no eksaVersion or bundlesRef"));
     live.0.push(cluster("hub", "v0.27.0"));
@@ -141,7 +141,10 @@ fn encryption_forbids_creation_and_only_its_own_name_makes_a_cluster_self_manage
 #[test]
 fn a_merge_patch_goes_by_path_and_name() {
     let config = json!({
-        "files": [{"path": "/etc/kubernetes/audit-policy.yaml", "content": "mine"}, {"path": "/etc/motd", "content": "hi"}],
+        "files": [
+            {"path": "/etc/kubernetes/audit-policy.yaml", "content": "mine"},
+            {"path": "/etc/motd", "content": "hi"},
+        ],
         "users": [{"name": "ops", "shell": "/bin/zsh"}],
         "postKubeadmCommands": null,
         "clusterConfiguration": {"apiServer": {"extraArgs": [
@@ -214,7 +217,7 @@ fn hostile_text() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(96))]
 
     #[test]
     fn any_text_reaches_a_file_unchanged_and_past_cloud_inits_templates(text in hostile_text()) {
@@ -223,9 +226,10 @@ proptest! {
             .set(CLUSTER, "/spec/etcdEncryption/0/providers/0/kms/name", text.as_str())
             .render();
         prop_assert_eq!(&parsed(&rendered.file("strategic.yaml"))["clusterDomain"], &text);
-        prop_assert_eq!(&parsed(&rendered.file("encryption-config.yaml"))["resources"][0]["providers"][0]["kms"]["name"], &text);
+        let encryption = parsed(&rendered.file("encryption-config.yaml"));
+        prop_assert_eq!(&encryption["resources"][0]["providers"][0]["kms"]["name"], &text);
         let mut files = rendered.kubeadm("/files").as_array().unwrap().iter();
-        prop_assert!(!files.any(|file| file["content"].as_str().is_some_and(crate::spec::eksa::has_jinja)));
+        prop_assert!(!files.any(|file| file["content"].as_str().is_some_and(has_jinja)));
     }
 }
 

@@ -30,7 +30,7 @@ fn defect_4_a_domains_template_keeps_gpus_and_categories() {
     let machine = rendered.at("NutanixMachineTemplate/edge-md-0-fd-2-1", "/spec/template/spec");
     assert_eq!(machine["gpus"], json!([{"type": "deviceID", "deviceID": 8757}, {"type": "name", "name": "L40S"}]));
     assert_eq!(machine["additionalCategories"], json!([{"key": "team", "value": "vision"}]));
-    assert_eq!(machine["cluster"], json!({"type": "uuid", "uuid": "0a-2"}));
+    assert_eq!(machine["cluster"], json!({"type": "uuid", "uuid": "0000000a-0000-4000-8000-000000000002"}));
 }
 
 #[test]
@@ -108,7 +108,10 @@ fn defect_10_nutanix_passes_on_the_node_mask() {
 fn defect_11_a_resource_set_lists_only_what_is_generated() {
     let rendered = Repository::nutanix().render();
     let resources = rendered.at("ClusterResourceSet/edge-nutanix-ccm-crs", "/spec/resources");
-    let own = json!([{"kind": "ConfigMap", "name": "edge-nutanix-ccm"}, {"kind": "Secret", "name": "edge-nutanix-ccm-secret"}]);
+    let own = json!([
+        {"kind": "ConfigMap", "name": "edge-nutanix-ccm"},
+        {"kind": "Secret", "name": "edge-nutanix-ccm-secret"},
+    ]);
     assert_eq!(resources, &own);
     assert!(rendered.at("ConfigMap/edge-nutanix-ccm", "/data/nutanix-ccm.yaml").as_str().unwrap().contains("cHJpc20="));
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::kinds::template_refs;
@@ -148,7 +147,7 @@ fn each_edit_on_bottlerocket_changes_the_digests_of_just_the_groups_that_it_repl
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(48))]
 
     #[test]
     fn no_commit_in_any_history_replaces_machines_under_the_same_digest(

@@ -9,10 +9,11 @@ mod validation;
 use std::sync::Arc;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use crate::model::{
-    Desired, FileChange, FileContent, Input, LiveInputs, ObjectKey, ObjectType, Problem, Rendered, UnitId,
+    API_VERSION, Desired, FileChange, FileContent, Input, LiveInputs, ObjectKey, ObjectType, Problem, Rendered, UnitId,
 };
 use crate::render::render;
 use crate::spec::{Catalog, Unit};
@@ -39,7 +40,7 @@ impl Live {
     fn with_password(password: &str) -> Self {
         let secret = |name: &str, entries: &[(&str, &str)]| {
             let data = super::object::secret_data(entries.iter().copied());
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": "eksa-system"}, "data": data})
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": system(name), "data": data})
         };
         let prism =
             json!([{"type": "basic_auth", "data": {"prismCentral": {"username": "admin", "password": password}}}]);
@@ -60,7 +61,7 @@ impl Live {
 fn bundles() -> Vec<Value> {
     let document = |group: &str, kind: &str, name: &str, field: &str, content: Value| {
         let api_version = format!("{group}.eks.amazonaws.com/v1alpha1");
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "eksa-system"}, field: content})
+        json!({"apiVersion": api_version, "kind": kind, "metadata": system(name), field: content})
     };
     let image = |name: &str, minor: u8| json!({"uri": format!("images.example.com:5000/eks/{name}:v1.{minor}.4-eks")});
     let bundle = |minor| {
@@ -93,15 +94,26 @@ fn bundles() -> Vec<Value> {
 
 fn release(minor: &str) -> Value {
     json!({
-        "apiVersion": "plumbline.dev/v1alpha1",
+        "apiVersion": API_VERSION,
         "kind": "Release",
         "metadata": {"name": minor},
         "spec": {
             "kubernetes": format!("v{minor}.5"),
             "kubeVip": "images.example.com/kube-vip:v1",
-            "cloudControllers": {"nutanix": "images.example.com/nutanix:v1", "vsphere": "images.example.com/vsphere:v1"},
+            "cloudControllers": {
+                "nutanix": "images.example.com/nutanix:v1",
+                "vsphere": "images.example.com/vsphere:v1",
+            },
         },
     })
+}
+
+fn system(name: &str) -> Value {
+    json!({"name": name, "namespace": "eksa-system"})
+}
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 fn name_of(document: &Value) -> String {
@@ -173,7 +185,7 @@ impl Repository {
     fn with_patch(self, target: Value, how: &str, change: Value) -> Self {
         let (name, spec) =
             (format!("z{}", self.0.len()), json!({"clusterName": "edge", "target": target, how: change}));
-        self.with(json!({"apiVersion": "plumbline.dev/v1alpha1", "kind": "ClusterPatch", "metadata": {"name": name}, "spec": spec}))
+        self.with(json!({"apiVersion": API_VERSION, "kind": "ClusterPatch", "metadata": {"name": name}, "spec": spec}))
     }
 
     /// Sets a field of the document `Kind/name`, making what lies above it. Null counts as absent.
@@ -270,7 +282,6 @@ fn decoded(value: &Value) -> String {
     String::from_utf8(STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
 }
 
-/// As kubectl reads it.
 fn parsed(yaml: &str) -> Value {
     serde_saphyr::from_str(yaml).unwrap()
 }

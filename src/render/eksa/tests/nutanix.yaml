@@ -8,7 +8,10 @@ spec:
   ccmExcludeNodeIPs: [192.0.2.20, 192.0.2.32/31, 192.0.2.40 - 192.0.2.41]
   failureDomains:
     - {name: fd-1, cluster: {type: name, name: pe-1}, subnets: [{type: name, name: net-1}], workerMachineGroups: [md-0]}
-    - {name: fd-2, cluster: {type: uuid, uuid: 0a-2}, subnets: [{type: uuid, uuid: 0b-2}], workerMachineGroups: [md-0]}
+    - name: fd-2
+      cluster: {type: uuid, uuid: 0000000a-0000-4000-8000-000000000002}
+      subnets: [{type: uuid, uuid: 0000000b-0000-4000-8000-000000000002}]
+      workerMachineGroups: [md-0]
 ---
 apiVersion: anywhere.eks.amazonaws.com/v1alpha1
 kind: NutanixMachineConfig
@@ -19,7 +22,7 @@ spec:
   vcpuSockets: 2
   memorySize: 8192Mi
   systemDiskSize: 40Gi
-  image: {type: uuid, uuid: 0c-1}
+  image: {type: uuid, uuid: 0000000c-0000-4000-8000-000000000002}
   cluster: {type: name, name: pe-1}
   subnet: {type: name, name: net-1}
   users: [{name: ops, sshAuthorizedKeys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAA ops]}]

@@ -78,6 +78,7 @@ fn a_cluster_is_refused_for_each_broken_rule() {
         small memorySize 8GB => must be a size of at least 4Gi
         small osFamily bottlerocket => must be ubuntu or redhat
         small image/type name => image.name is required
+        small image/uuid 42 => must be a UUID
         small users null => sshAuthorizedKeys[0] is required
         large gpus/0/deviceID null => deviceID is required";
     check(&Repository::nutanix(), Repository::errors, table);
@@ -188,7 +189,7 @@ fn every_problem_is_found_in_one_pass_and_placed() {
         "edge.yaml:11:12: spec.controlPlaneConfiguration.count must be odd, unless etcd is external",
         "edge.yaml:12:22: spec.controlPlaneConfiguration.endpoint.host must be an IP address",
         "edge.yaml:24:3: unknown field \"prot\" in \"spec\"; did you mean \"port\"?",
-        "edge.yaml:38:15: spec.memorySize must be a size of at least 4Gi",
+        "edge.yaml:41:15: spec.memorySize must be a size of at least 4Gi",
     ];
     assert_eq!(problems, expected);
 }
