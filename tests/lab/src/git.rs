@@ -52,7 +52,8 @@ impl Repo {
         }
         let config = format!(
             "[user]\nname = ops\nemail = ops@example.com\n[gc]\nauto = 0\n\
-             [remote \"origin\"]\nurl = {:?}\n[branch \"main\"]\nremote = origin\nmerge = refs/heads/main\n",
+             [remote \"origin\"]\nurl = {:?}\nfetch = +refs/heads/*:refs/remotes/origin/*\n\
+             [branch \"main\"]\nremote = origin\nmerge = refs/heads/main\n",
             repo.origin()
         );
         fs::File::options().append(true).open(repo.path().join(".git/config"))?.write_all(config.as_bytes())?;

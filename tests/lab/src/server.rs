@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::etcd::Etcd;
-use crate::process::command;
+use crate::process::{command, raise_descriptor_limit};
 use crate::{Audit, Certificates, Client, Process, Scratch, audit, free_port, text, wait_until};
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +49,7 @@ pub struct Server {
 
 impl Server {
     pub(crate) fn start(audit_level_of_writes: &str) -> Result<Self> {
+        raise_descriptor_limit();
         let (folder, certificates, port) = (Scratch::new()?, Certificates::new()?, free_port());
         let secret = format!("{:032x}", fastrand::u128(..));
         let signing_key = rcgen::KeyPair::generate()?;

@@ -229,6 +229,7 @@ fn the_repository_is_cloned_over_http_with_its_password() -> Result<()> {
     let (repo, clones) = (Repo::new()?, Scratch::new()?);
     repo.write_all(&fleet::repository(&[Spec::vsphere("a")]))?;
     repo.push("Add a")?;
+    assert_eq!(repo.git(&["rev-parse", "origin/main"])?, repo.head()?);
     repo.require_password("ops", "secret");
     let clone =
         |url: &str| run(command("git")?.env("GIT_TERMINAL_PROMPT", "0").args(["clone", url]).arg(clones.join("a")));

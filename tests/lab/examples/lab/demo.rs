@@ -20,6 +20,20 @@ const SHOWN_METRICS: [&str; 5] = [
     "plumbline_template_rotations_total",
 ];
 
+const CNI: &str = "\
+apiVersion: addons.cluster.x-k8s.io/v1beta2
+kind: ClusterResourceSet
+metadata: {name: cni, namespace: eksa-system}
+spec:
+  clusterSelector: {matchExpressions: [{key: env, operator: Exists}]}
+  resources: [{kind: ConfigMap, name: cni}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: cni, namespace: eksa-system}
+data: {cni.yaml: '# On real machines, the manifests of a network plugin go here.'}
+";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Keep everything running afterwards, until interrupted [default: on a terminal]
@@ -67,7 +81,8 @@ impl Demo {
         let lab = crate::management_cluster(&plumbline, Options::default())?;
         let repo = Repo::new()?;
         repo.write(fleet::RELEASES_FILE, fleet::releases(1))?;
-        repo.push("Pin the Kubernetes releases")?;
+        repo.write("cni.yaml", CNI)?;
+        repo.push("Add what all clusters share")?;
         let plumbline = plumbline.kubeconfig(lab.kubeconfig(User::Plumbline)?).in_folder(repo.path());
         let daemon = plumbline.daemon(&repo.url(), &["--bootstrap", "--poll-interval", "2s"])?;
         Ok(Self { daemon, sim: Simulator::start(&lab.api), plumbline, repo, lab })
