@@ -203,9 +203,9 @@ mod tests {
 
     #[test]
     fn gitlabs_secret_token() {
-        assert!(accepts("sésame", &[("x-gitlab-token", "sésame")], "{}"));
-        for wrong in ["", "sésam", "sésames"] {
-            assert!(!accepts("sésame", &[("x-gitlab-token", wrong)], "{}"));
+        assert!(accepts("sesame", &[("x-gitlab-token", "sesame")], "{}"));
+        for wrong in ["", "sesam", "sesames"] {
+            assert!(!accepts("sesame", &[("x-gitlab-token", wrong)], "{}"));
         }
     }
 

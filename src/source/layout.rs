@@ -42,7 +42,7 @@ pub struct Layout {
     pub structural: HashSet<String>,
     /// Kustomizations by blob.
     pub parsed: HashMap<Id, Arc<Kustomization>>,
-    /// Folders whose kustomization cannot be read.
+    /// The files and folders of kustomizations that cannot be read.
     pub broken: HashMap<String, Problem>,
 }
 
@@ -249,10 +249,7 @@ impl Survey<'_> {
         if node.parsed.fault.is_some() || node.parsed.needs_build {
             let item = match self.plan_build(node, &mut state.claimed)? {
                 Ok(build) => Yield::Build(build.into()),
-                Err(problem) => {
-                    self.layout.broken.insert(node.folder.clone(), problem.clone());
-                    Yield::Problem(problem.into())
-                }
+                Err(problem) => Yield::Problem(problem.into()),
             };
             // What it builds cannot be divided, so an `--include` of anything in its folder takes it all.
             if included || state.open.is_empty() {
@@ -348,6 +345,9 @@ impl Survey<'_> {
         let reaches_out = reaches_out && !has_plugins;
         claimed.extend(inputs.keys().cloned());
         self.layout.structural.extend(inputs.keys().cloned());
+        if let Some(problem) = &fault {
+            self.layout.broken.extend(inputs.keys().chain([&root.folder]).map(|path| (path.clone(), problem.clone())));
+        }
         let build = Build { folder: root.folder.clone(), inputs: inputs.into_iter().collect(), reaches_out };
         Ok(fault.map_or(Ok(build), Err))
     }

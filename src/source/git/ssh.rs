@@ -57,7 +57,7 @@ fn use_credentials(ssh: &mut Command, folder: &Path) -> anyhow::Result<TempDir> 
         write(name, &text, 0o600)?;
     }
     ssh.current_dir(copy.path()).args(["-F", "none", "-i", "identity"]);
-    let known = ["UserKnownHostsFile=known_hosts", "GlobalKnownHostsFile=/dev/null"];
+    let known = ["UserKnownHostsFile=known_hosts", "GlobalKnownHostsFile=none"];
     let only_this_key = ["IdentitiesOnly=yes", "IdentityAgent=none", "PreferredAuthentications=publickey"];
     ssh.args(known.iter().chain(&only_this_key).flat_map(|option| ["-o", option]));
     if let Some(passphrase) = credential(Some(folder), "password")? {
