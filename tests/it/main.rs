@@ -9,5 +9,8 @@ mod cli_records;
 mod monitoring;
 mod render;
 mod repository;
+mod deploy;
+mod git;
+mod leadership;
 pub mod support;
 mod kubekit_cases;
