@@ -8,7 +8,7 @@ SERVERS = etcd kube-apiserver kubectl
 # `make test-NAME` installs the programs in NAME_TOOLS (see scripts/tools.txt), then runs the ignored tests of every
 # module called NAME. To add a suite, add it to one of these lists and name its programs.
 SUITES = bench demo deploy git monitoring
-monitoring_TOOLS = prometheus promtool
+monitoring_TOOLS = prometheus promtool helm kustomize
 deploy_TOOLS = helm kustomize
 git_TOOLS = age-keygen gitea gpg gpgv kustomize sops ssh sshd
 # These also read the upstream CRDs and cases in $(SHARED).

@@ -46,6 +46,18 @@ networkPolicy:
   # If there are rules, all other outgoing traffic is blocked.
   egress: []
 
+# See docs/alerts.md. The alerts and dashboards cover every instance: turn them on in one release.
+monitoring:
+  # These two need the Prometheus operator.
+  podMonitor: false
+  alerts: false
+  # Labels by which your Prometheus selects them.
+  labels: {}
+  # Put before each alert's docs/operations.md link: the address of your copy of this repository, ending in a slash.
+  runbookBase: ""
+  # A ConfigMap for Grafana's sidecar.
+  dashboards: false
+
 # On OpenShift, set runAsUser and runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true

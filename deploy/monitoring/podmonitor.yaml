@@ -6,6 +6,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: plumbline
+      app.kubernetes.io/instance: plumbline
   podMetricsEndpoints:
     - port: metrics
       interval: 30s

@@ -70,7 +70,7 @@ pub fn print_manifests(objects: &[Value], output: Output) -> anyhow::Result<()> 
     }
     let mut out = stdout();
     for object in objects {
-        write!(out, "---\n{}", serde_saphyr::to_string(object)?)?;
+        out.write_all(crate::render::yaml_document(object).as_bytes())?;
     }
     Ok(out.flush()?)
 }

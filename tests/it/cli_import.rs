@@ -95,3 +95,21 @@ fn import_gives_what_a_person_would_have_written() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_first_sync_of_an_imported_cluster_changes_no_spec() -> Result<()> {
+    let (lab, cli) = used_cluster()?;
+    let imported = cli.run(&["import", "edge-1"])?.success()?.stdout;
+    let fleet = Scenario::on(lab, []);
+    fleet.push_file("edge-1.yaml", &imported);
+    let specs = || -> Vec<Value> {
+        let live = |object: &Value| fleet.get(text(&object["kind"]), text(&object["metadata"]["name"]))["spec"].take();
+        plumbline_lab::yaml::parse(&imported).unwrap().iter().map(live).collect()
+    };
+    let before = specs();
+    fleet.converge();
+    assert_eq!((specs(), fleet.phase("edge-1")), (before, "Synced".to_owned()));
+    assert!(fleet.writes().iter().all(|write| write.starts_with("patch ")), "{:?}", fleet.writes());
+    assert_eq!(cli.run(&["import", "edge-1"])?.success()?.stdout, imported, "plumbline's own marks are not imported");
+    Ok(())
+}

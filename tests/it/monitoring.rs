@@ -264,3 +264,40 @@ fn each_alert_has_a_runbook_a_row_and_a_test_and_uses_documented_metrics() {
         }
     }
 }
+
+#[test]
+#[ignore = "make test-monitoring"]
+fn the_chart_and_kustomize_ship_the_same_monitoring() -> Result<()> {
+    let (deploy, home) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy"), Scratch::new()?);
+    let chart = |more: &str| {
+        let values = format!(
+            "settings.repo=r,monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboards=true{more}"
+        );
+        let mut helm = command("helm")?;
+        helm.env("HOME", home.path()).args(["template", "-n", "plumbline-system", "plumbline", "--set", &values]);
+        yaml::parse(&run(helm.arg(deploy.join("chart")))?)
+    };
+    let named = |objects: &[Value], kind: &str, name: &str| {
+        objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap().clone()
+    };
+    let (charted, kustomized) =
+        (chart("")?, yaml::parse(&run(command("kustomize")?.arg("build").arg(deploy.join("monitoring")))?)?);
+    for objects in [&charted, &kustomized] {
+        let dashboards = named(objects, "ConfigMap", "plumbline-dashboards");
+        assert_eq!(dashboards["metadata"]["labels"]["grafana_dashboard"], "1");
+        let files = ["cluster", "daemon", "fleet"]
+            .map(|name| (format!("{name}.json"), read(&format!("dashboards/{name}.json"))));
+        assert!(dashboards["data"] == Value::from_iter(files));
+        assert_eq!(named(objects, "PrometheusRule", "plumbline")["spec"], rule_file());
+
+        let monitor = &named(objects, "PodMonitor", "plumbline")["spec"];
+        let pod = &named(&charted, "Deployment", "plumbline")["spec"]["template"];
+        assert_eq!(monitor["selector"]["matchLabels"], pod["metadata"]["labels"]);
+        assert_eq!(monitor["podMetricsEndpoints"][0]["port"], pod["spec"]["containers"][0]["ports"][0]["name"]);
+    }
+    let rules =
+        named(&chart(",monitoring.runbookBase=/ours/,monitoring.labels.team=a")?, "PrometheusRule", "plumbline");
+    assert_eq!(rules["metadata"]["labels"]["team"], "a");
+    assert!(text(&rules["spec"]["groups"][0]["rules"][0]["annotations"]["runbook_url"]).starts_with("/ours/docs/"));
+    Ok(())
+}
