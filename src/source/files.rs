@@ -4,6 +4,10 @@ use bytes::Bytes;
 
 pub const MAX_FILE_SIZE: u64 = crate::spec::yaml::MAX_FILE_BYTES as u64;
 
+/// Git stores equal folders once, so a few small objects can stand for billions of paths.
+const MAX_PATHS: usize = 1_000_000;
+const MAX_PATH_LENGTH: usize = 4096;
+
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
@@ -47,6 +51,13 @@ pub trait Files {
 
 pub fn too_large() -> String {
     format!("the file is larger than the limit of {} MiB", MAX_FILE_SIZE >> 20)
+}
+
+/// Ends a walk that has come across `count` paths and is at `folder`, if either is past its limit.
+pub fn check_extent(count: usize, folder: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(count <= MAX_PATHS, "there are more than {MAX_PATHS} files and folders: narrow --path");
+    anyhow::ensure!(folder.len() <= MAX_PATH_LENGTH, "a folder's path is longer than {MAX_PATH_LENGTH} bytes");
+    Ok(())
 }
 
 pub enum Target {

@@ -113,12 +113,15 @@ impl Survey<'_> {
             Target::Found(root, Entry { kind: Kind::Folder, .. }) => root,
             _ => anyhow::bail!("--path: the repository has no folder {scope}"),
         };
-        let (mut found, mut seen, mut ahead) = (Vec::new(), HashSet::new(), vec![root]);
+        let (mut found, mut seen, mut ahead, mut count) = (Vec::new(), HashSet::new(), vec![root], 0);
         while let Some(folder) = ahead.pop() {
             if !seen.insert(folder.clone()) {
                 continue;
             }
-            for (name, entry) in self.files.list(&folder)? {
+            let entries = self.files.list(&folder)?;
+            count += entries.len();
+            files::check_extent(count, &folder)?;
+            for (name, entry) in entries {
                 let path = files::child(&folder, &name);
                 let counts = filter::is_document(&name) || is_kustomization(&name);
                 let problem = |why: &str| Yield::Problem(Problem::in_file(&path, why).into());

@@ -150,7 +150,7 @@ impl Reader {
         let signer = self.signers.verify(repository, found.id())?;
         let commit = Commit { signer, ..git::describe(&found) };
         let snapshot = Snapshot::new(repository, found.tree_id())?;
-        // After a force-push the earlier tree may be gone.
+        // The earlier tree may be gone after a force-push, and the edits too many.
         let edits = self.current.as_ref().and_then(|current| snapshot.edits_since(current.tree).ok());
         let changes = match edits {
             Some(edits) => self.index.advance(&snapshot, edits),

@@ -23,7 +23,10 @@ impl<'a> Snapshot<'a> {
     /// Descends only into folders that differ.
     pub fn edits_since(&self, old: Oid) -> anyhow::Result<Vec<Edit>> {
         let (mut edits, mut ahead) = (Vec::new(), vec![(String::new(), Some(old), Some(self.root))]);
+        let mut folders = 0;
         while let Some((folder, old, new)) = ahead.pop() {
+            folders += 1;
+            files::check_extent(folders + edits.len(), &folder)?;
             let load = |id: Option<Oid>| id.map(|id| self.repository.find_tree(id)).transpose();
             let (old, new) = (load(old)?, load(new)?);
             let (mut olds, mut news) = (old.iter().flatten().peekable(), new.iter().flatten().peekable());

@@ -93,6 +93,25 @@ fn a_file_past_the_limit_is_refused_and_the_rest_is_read() -> Result<()> {
 }
 
 #[test]
+fn a_tree_that_stands_for_a_billion_paths_is_refused() -> Result<()> {
+    let repo = repo_with(&[("a.yaml", "a")])?;
+    let mut follower = Follower::new(&repo.url(), &[])?;
+    follower.fetch()?;
+    let git = git2::Repository::open(repo.path())?;
+    let mut inner = git.blob(b"")?;
+    for mode in [0o100644, 0o040000, 0o040000] {
+        let mut tree = git.treebuilder(None)?;
+        (0..1000).try_for_each(|name| tree.insert(name.to_string(), inner, mode).map(drop))?;
+        inner = tree.write()?;
+    }
+    let commit = repo.git(&["commit-tree", "-m", "many", &inner.to_string()])?;
+    repo.git(&["update-ref", "HEAD", &commit])?;
+    repo.force_push()?;
+    follower.fails_with("more than 1000000 files and folders");
+    Ok(())
+}
+
+#[test]
 fn a_plain_kustomization_yields_what_it_lists_and_a_base_is_not_read_alone() -> Result<()> {
     let files = [
         ("base/kustomization.yaml", "resources: [a.yaml]"),
