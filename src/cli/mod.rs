@@ -9,12 +9,15 @@ mod import;
 mod init;
 mod logging;
 mod output;
+mod plan;
 mod records;
 mod render;
+mod run;
 mod schema;
 mod settings;
 mod status;
 mod suspend;
+mod sync;
 mod validate;
 
 use std::{io::Write as _, path::PathBuf, process::ExitCode};
@@ -45,6 +48,9 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 enum Command {
+    Run(run::Args),
+    Sync(sync::Args),
+    Plan(plan::Args),
     Render(render::Args),
     Validate(validate::Args),
     Init(init::Args),
@@ -61,6 +67,9 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(args) => run::run(args),
+            Self::Sync(args) => sync::run(args),
+            Self::Plan(args) => plan::run(args),
             Self::Render(args) => render::run(args),
             Self::Validate(args) => validate::run(args),
             Self::Init(args) => init::run(args),

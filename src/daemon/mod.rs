@@ -2,3 +2,6 @@
 
 pub mod hooks;
 pub mod http;
+mod run;
+
+pub use run::{DRAIN, DaemonArgs, elector, run, stop_signal};

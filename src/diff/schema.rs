@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Schema {
     pub fields: HashMap<String, Arc<Schema>>,
     /// The schema of a list's entries, or of a map's values.

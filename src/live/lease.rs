@@ -100,6 +100,27 @@ impl Elector {
         }
     }
 
+    /// For a command: fails at the first error, and when another holder is still there after `patience`.
+    pub async fn try_acquire(&self, patience: Duration) -> anyhow::Result<Leadership> {
+        let (mut sighting, name) = (None, &self.name);
+        let attempts = async {
+            loop {
+                if let Some(taken) = self.stand_by(&mut sighting).await.transpose() {
+                    return taken.with_context(|| format!("cannot take the Lease {name}"));
+                }
+            }
+        };
+        let running = format!("another plumbline holds the Lease {name}: push to let it sync, or stop it first");
+        timeout(patience, attempts).await.ok().context(running)?
+    }
+
+    /// Returns once the Lease has been seen in another process's hands.
+    pub async fn has_other_holder(&self) {
+        while !self.get().await.is_ok_and(|lease| lease.is_some_and(|l| holder(&l).is_some() && !self.holds(&l))) {
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
     /// For a standby that has received a push hook: makes the leader's [`Leadership::forwarded_hook`] return.
     pub async fn forward_hook(&self) -> anyhow::Result<()> {
         self.swap(|lease| {
@@ -196,7 +217,11 @@ impl Elector {
                     guard.extend(ends);
                     Ok((renewed, self.duration / 6))
                 }
-                Ok(None) => self.get().await.map(|newer| (newer.unwrap_or_default(), Duration::ZERO)),
+                Ok(None) => match self.get().await {
+                    // etcd has been restored, and the watches of this term may stay silent for ever.
+                    Ok(Some(older)) if version(&older) < version(&lease) => return,
+                    newer => newer.map(|newer| (newer.unwrap_or_default(), Duration::ZERO)),
+                },
                 Err(error) => Err(error),
             };
             (lease, pause) = outcome.unwrap_or_else(|error| {
@@ -279,6 +304,10 @@ impl Elector {
         }
         anyhow::bail!("the Lease {} keeps changing", self.name)
     }
+}
+
+fn version(lease: &Lease) -> Option<u64> {
+    lease.metadata.resource_version.as_ref()?.parse().ok()
 }
 
 fn holder(lease: &Lease) -> Option<&str> {

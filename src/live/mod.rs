@@ -1,6 +1,14 @@
 //! The management cluster as it is.
 
+mod api;
+mod cache;
 pub mod connect;
+mod discovery;
 pub mod lease;
+mod openapi;
+mod watch;
 
+pub use api::{Api, ApiError, Resource};
+pub use cache::{Cache, News, Sighting, Stir};
 pub use connect::KubeArgs;
+pub use watch::{Follower, Update};

@@ -105,7 +105,7 @@ impl Desired {
 }
 
 /// What is known of an object outside git that a rendering reads.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     /// There is no cluster to ask: the value is "known at sync".
     Offline,

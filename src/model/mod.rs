@@ -3,6 +3,7 @@
 mod commit;
 mod desired;
 mod digest;
+mod duration;
 mod key;
 mod path;
 mod plan;
@@ -17,6 +18,7 @@ mod window;
 pub use commit::*;
 pub use desired::*;
 pub use digest::*;
+pub use duration::*;
 pub use key::*;
 pub use path::*;
 pub use plan::*;

@@ -153,7 +153,10 @@ pub enum Write {
     Create(Value),
     /// An RFC 6902 patch that starts with its resourceVersion guard.
     Patch(Value),
-    Delete { uid: String, resource_version: String },
+    Delete {
+        uid: String,
+        resource_version: String,
+    },
 }
 
 impl fmt::Debug for Write {
@@ -181,6 +184,17 @@ pub struct Step {
     /// `None` when the step is not to be sent now.
     #[serde(skip)]
     pub write: Option<Write>,
+}
+
+impl Step {
+    /// Scaling and plain repairs need no earlier step to have succeeded. A reference may.
+    pub fn is_independent(&self) -> bool {
+        let stands_alone = |change: &Change| match change.path.last_field() {
+            "name" => false,
+            field => change.cause == Cause::Drift || field == "replicas",
+        };
+        self.action == Action::Patch && self.changes.iter().all(stands_alone)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -139,6 +139,8 @@ pub struct ClusterSyncStatus {
     /// Present while the cluster holds one of the fleet's rolling slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// It was met when the instance had no records, and has not been seen to exist since.
+    pub first_run: bool,
     /// Machines that plumbline asked for, outside a rollout, are not all ready yet.
     pub settling: bool,
     /// When its last rollout ended; later waves soak from here.

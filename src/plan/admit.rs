@@ -35,6 +35,12 @@ impl<'a> Circumstances<'a> {
         self.spec.suspension.iter().chain(self.fleet_suspension).find(|suspension| suspension.is_active(self.now))
     }
 
+    /// When the machines that are being replaced or added must be ready.
+    pub(super) fn deadline(&self, rollout: Option<&Rollout>) -> Option<Timestamp> {
+        let asked_at = self.status.history.first().filter(|_| self.status.settling).map(|entry| entry.time);
+        rollout.map(|rollout| rollout.started_at).or(asked_at)?.checked_add(self.policy.progress_deadline).ok()
+    }
+
     pub fn is_suspended(&self) -> bool {
         self.suspension().is_some()
     }
@@ -73,6 +79,12 @@ pub struct Admission {
 }
 
 impl Admission {
+    /// Whether a change that takes a slot is to be written now.
+    pub fn starts_disruption(&self, situation: &Situation) -> bool {
+        let mut gates = situation.gates.iter().zip(&self.gates);
+        self.whole.is_none() && gates.any(|(gate, verdict)| gate.kind.takes_slot() && *verdict == Verdict::Go)
+    }
+
     /// This, with the gates that take a slot left out for now.
     pub fn postponed(&self, situation: &Situation) -> Self {
         self.with(situation, |gate, verdict| {
@@ -136,9 +148,7 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
         Some(_) => None,
         None => rollout(situation, given, &gates, &id, targets),
     };
-    if let Some(rollout) = &rollout {
-        judge.wake(rollout.started_at.checked_add(given.policy.progress_deadline).ok());
-    }
+    judge.wake(given.deadline(rollout.as_ref()));
     let is_exempt = given.policy.mode == Mode::Observe
         || given.is_suspended()
         || matches!(situation.standing, Standing::Elsewhere(_));

@@ -34,6 +34,7 @@ pub fn assess(
         rolled_at: admission.place.rolled_at,
         rewritten_from: admission.rewritten_from.clone(),
         objects: situation.inventory.clone(),
+        first_run: old.first_run && situation.standing == Standing::New,
         settling: old.settling && situation.groups.iter().any(|group| !group.progress.done && !group.leaving),
         ..old.clone()
     };
@@ -54,14 +55,10 @@ pub fn assess(
     if status.revision.is_empty() && plan.steps.is_empty() && situation.standing == Standing::Existing {
         status.revision.clone_from(&commit.revision);
     }
-    let overdue = (status.rollout.as_ref().filter(|_| admission.whole.is_none()))
-        .filter(|rollout| given.now.duration_since(rollout.started_at) >= given.policy.progress_deadline)
-        .map(|_| {
-            format!(
-                "the rollout has not finished within {:#}: {}",
-                given.policy.progress_deadline,
-                waiting_for(situation)
-            )
+    let is_awaited = admission.whole.is_none() && (status.rollout.is_some() || status.settling);
+    let overdue = (is_awaited && given.deadline(status.rollout.as_ref()).is_some_and(|deadline| given.now >= deadline))
+        .then(|| {
+            format!("past the progress deadline of {:#}: {}", given.policy.progress_deadline, waiting_for(situation))
         });
     note_rollout(old, &mut status, plan, admission, commit, overdue.is_some(), given.now);
     let failure =
@@ -114,14 +111,9 @@ fn waiting_for(situation: &Situation) -> String {
 
 /// The status of a unit that cannot be planned: all that was known of it stays, its slot included.
 pub fn assess_stalled(old: &ClusterSyncStatus, why: Result<Hold, String>) -> ClusterSyncStatus {
-    let mut holds: Vec<_> = old.holds.iter().filter(|hold| hold.reason == HoldReason::FirstRun).cloned().collect();
-    let (phase, message) = match why {
-        Ok(hold) => {
-            let message = format!("{}: {}", hold.reason, hold.message);
-            holds.insert(0, hold);
-            (Phase::Held, message)
-        }
-        Err(failure) => (Phase::Failed, failure),
+    let (phase, message, holds) = match why {
+        Ok(hold) => (Phase::Held, format!("{}: {}", hold.reason, hold.message), vec![hold]),
+        Err(failure) => (Phase::Failed, failure, Vec::new()),
     };
     let phase = if matches!(old.phase, Phase::Deleting | Phase::Deleted) { old.phase } else { phase };
     ClusterSyncStatus { phase, message, holds, ..old.clone() }

@@ -13,7 +13,8 @@ const FLUX_HELM: (&str, &str) = ("helm.toolkit.fluxcd.io", "HelmRelease");
 const ARGO: (&str, &str) = ("argoproj.io", "Application");
 const EKSA: (&str, &str) = (EKS_ANYWHERE, "Cluster");
 
-pub(super) fn is_custodian(key: &ObjectKey) -> bool {
+/// Whether objects of this kind are another tool's way of managing things.
+pub fn is_custodian(key: &ObjectKey) -> bool {
     [FLUX, FLUX_HELM, ARGO, EKSA].iter().any(|(group, kind)| key.is(group, kind))
 }
 

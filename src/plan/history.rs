@@ -95,9 +95,10 @@ pub fn note_writes(
     let resizes = |step: &&Step| step.action == Action::Create || step.changes.iter().any(super::edit::is_count);
     status.settling |=
         steps.iter().any(|step| resizes(step) && crate::kinds::Role::of(&step.key) != crate::kinds::Role::Other);
+    let deletes_cluster = plan.deletes_cluster && steps.iter().any(|step| step.action == Action::Delete);
     let is_created = matches!(situation.standing, Standing::New | Standing::Missing(_) | Standing::Deleted);
     let outcome = match () {
-        () if plan.deletes_cluster => Outcome::Deleted,
+        () if deletes_cluster => Outcome::Deleted,
         () if is_created => Outcome::Created,
         () if situation.adopts => Outcome::Adopted,
         () if steps.iter().all(|step| is_repair(step)) => Outcome::Repaired,
@@ -106,12 +107,10 @@ pub fn note_writes(
     if outcome != Outcome::Repaired {
         status.revision.clone_from(&commit.revision);
     }
-    let is_rollout = situation
-        .gates
-        .iter()
-        .zip(&admission.gates)
-        .any(|(gate, verdict)| gate.kind.takes_slot() && *verdict == super::Verdict::Go);
-    if is_rollout {
+    if deletes_cluster {
+        status.phase = crate::model::Phase::Deleting;
+    }
+    if admission.starts_disruption(situation) {
         return;
     }
     let parts = match outcome {

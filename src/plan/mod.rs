@@ -28,6 +28,7 @@ mod world;
 
 pub use admit::{Admission, Circumstances, Verdict, admit};
 pub use assess::{assess, assess_stalled};
+pub use custody::is_custodian;
 pub use history::note_writes;
 pub use ledger::{Ledger, Place};
 pub use live_object::{LiveObject, Topic};

@@ -14,7 +14,7 @@ pub fn any_version(group: &str, kind: &str) -> ObjectType {
 }
 
 /// A type that has no state has not been asked for yet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum TypeState {
     /// A cache that has not finished listing is not an empty cluster.
     Listing,

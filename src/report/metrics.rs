@@ -32,6 +32,7 @@ struct Inner {
     rotations: IntCounterVec,
     requests: IntCounterVec,
     source_failures: IntCounter,
+    renders: IntCounter,
     commit_to_sync: Histogram,
     managers: Mutex<BTreeSet<String>>,
     state: Mutex<State>,
@@ -108,6 +109,10 @@ impl Metrics {
         self.0.state.lock().source = Some((revision.into(), Timestamp::now()));
     }
 
+    pub fn rendered(&self) {
+        self.0.renders.inc();
+    }
+
     pub fn source_failed(&self) {
         self.0.source_failures.inc();
     }
@@ -170,6 +175,7 @@ impl Inner {
             )?,
             requests: counters("plumbline_api_requests_total", "Requests to the API server.", &["verb", "code"])?,
             source_failures: IntCounter::new("plumbline_source_failures_total", "Fetches that failed.")?,
+            renders: IntCounter::new("plumbline_renders_total", "Clusters and shared manifests rendered.")?,
             commit_to_sync: Histogram::with_opts(latency.buckets(SYNC_SECONDS.into()))?,
             managers: Mutex::default(),
             state: Mutex::default(),
@@ -184,6 +190,7 @@ impl Inner {
             Box::new(inner.rotations.clone()),
             Box::new(inner.requests.clone()),
             Box::new(inner.source_failures.clone()),
+            Box::new(inner.renders.clone()),
             Box::new(inner.commit_to_sync.clone()),
             #[cfg(target_os = "linux")]
             Box::new(prometheus::process_collector::ProcessCollector::for_self()),

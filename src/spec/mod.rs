@@ -1,10 +1,10 @@
 //! From files to units: YAML documents with their positions, typed specs, and their grouping into clusters. No I/O.
 
-pub mod eksa;
-pub mod kubekit;
 mod catalog;
+pub mod eksa;
 mod envelope;
 mod fleet;
+pub mod kubekit;
 mod manifest;
 mod patch;
 mod release;

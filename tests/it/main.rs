@@ -6,11 +6,11 @@
 mod cli;
 mod cli_import;
 mod cli_records;
+mod deploy;
+mod git;
+mod kubekit_cases;
+mod leadership;
 mod monitoring;
 mod render;
 mod repository;
-mod deploy;
-mod git;
-mod leadership;
 pub mod support;
-mod kubekit_cases;

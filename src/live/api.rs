@@ -1,0 +1,195 @@
+//! Requests to the API server, as bytes. No body is ever logged: it may be a Secret.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, header};
+use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::KubeArgs;
+use super::lease::Guard;
+use crate::model::{FIELD_MANAGER, ObjectKey};
+use crate::report::Metrics;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const LIST_TIMEOUT: Duration = Duration::from_secs(90);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    /// Of the API server's URL.
+    pub host: String,
+    metrics: Metrics,
+    /// Without one, nothing can be written.
+    guard: Option<Guard>,
+}
+
+/// `message` is the server's own, and may quote the object that was sent: see `apply::explain`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// 0 when there was no answer.
+    pub code: u16,
+    pub message: String,
+}
+
+impl ApiError {
+    pub(super) fn unanswered(error: impl Into<anyhow::Error>) -> Self {
+        Self { code: 0, message: format!("no answer from the API server: {}", error.into().root_cause()) }
+    }
+
+    pub(super) fn of_status(code: u16, status: &Value) -> Self {
+        let message =
+            status["message"].as_str().map_or_else(|| format!("the API server answered {code}"), str::to_owned);
+        Self { code, message }
+    }
+}
+
+/// Where the objects of one type are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub api_version: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+pub fn escape(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, ESCAPED)
+}
+
+/// `/api/v1` or `/apis/GROUP/VERSION`.
+pub(super) fn root_path(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
+        None => format!("/api/{}", escape(api_version)),
+    }
+}
+
+impl Resource {
+    /// An empty namespace means all.
+    pub fn collection(&self, namespace: &str) -> String {
+        match self.namespaced && !namespace.is_empty() {
+            true => format!("{}/namespaces/{}/{}", root_path(&self.api_version), escape(namespace), self.plural),
+            false => format!("{}/{}", root_path(&self.api_version), self.plural),
+        }
+    }
+
+    pub fn path(&self, key: &ObjectKey) -> String {
+        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+}
+
+impl Api {
+    pub async fn connect(args: &KubeArgs, metrics: Metrics) -> anyhow::Result<Self> {
+        let mut config = args.config().await?;
+        // A retry must pass the leadership check again.
+        config.default_retry = false;
+        let agent = concat!("plumbline/", env!("CARGO_PKG_VERSION"));
+        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
+        let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        Ok(Self { client: config.try_into()?, host, metrics, guard: None })
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// May write for as long as `guard` lasts.
+    pub fn leading(&self, guard: Guard) -> Self {
+        Self { guard: Some(guard), ..self.clone() }
+    }
+
+    /// `None` for 404.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
+        match self.call("get", Method::GET, path, None).await {
+            Err(error) if error.code == 404 => Ok(None),
+            answer => decode(&answer?).map(Some),
+        }
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Bytes, ApiError> {
+        self.call("list", Method::GET, path, None).await
+    }
+
+    pub async fn watch(&self, path: &str) -> Result<Body, ApiError> {
+        let opened =
+            timeout(TIMEOUT, self.send("watch", Method::GET, path, Vec::new())).await.map_err(ApiError::unanswered)?;
+        match opened? {
+            response if response.status().is_success() => Ok(response.into_body()),
+            response => Err(ApiError::of_status(response.status().as_u16(), &Value::Null)),
+        }
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
+        decode(&self.call("create", Method::POST, &write_path(collection, dry_run), Some(object)).await?)
+    }
+
+    /// `patch` is an RFC 6902 patch.
+    pub async fn patch(&self, path: &str, patch: &Value, dry_run: bool) -> Result<Value, ApiError> {
+        decode(&self.call("patch", Method::PATCH, &write_path(path, dry_run), Some(patch)).await?)
+    }
+
+    pub async fn delete(&self, path: &str, options: &Value) -> Result<Value, ApiError> {
+        decode(&self.call("delete", Method::DELETE, path, Some(options)).await?)
+    }
+
+    /// Waits out the server's back-pressure, and returns every other failure.
+    async fn call(&self, verb: &str, method: Method, path: &str, body: Option<&Value>) -> Result<Bytes, ApiError> {
+        let deadline = Instant::now() + if verb == "list" { LIST_TIMEOUT } else { TIMEOUT };
+        loop {
+            let mut left = deadline.saturating_duration_since(Instant::now());
+            if body.is_some() {
+                let leads = self.guard.as_ref().and_then(Guard::remaining);
+                left =
+                    left.min(leads.ok_or_else(|| ApiError { code: 0, message: "this process does not lead".into() })?);
+            }
+            let exchange = async {
+                let payload = body.map(serde_json::to_vec).transpose().map_err(ApiError::unanswered)?;
+                let (head, body) =
+                    self.send(verb, method.clone(), path, payload.unwrap_or_default()).await?.into_parts();
+                Ok((head, body.collect_bytes().await.map_err(ApiError::unanswered)?))
+            };
+            let (head, bytes) = timeout(left, exchange).await.map_err(ApiError::unanswered)??;
+            if head.status.is_success() {
+                return Ok(bytes);
+            }
+            let seconds =
+                head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
+            let pause =
+                Duration::from_secs(seconds.unwrap_or(1).into()) + Duration::from_millis(fastrand::u64(20..200));
+            if head.status != http::StatusCode::TOO_MANY_REQUESTS || Instant::now() + pause >= deadline {
+                return Err(ApiError::of_status(
+                    head.status.as_u16(),
+                    &serde_json::from_slice(&bytes).unwrap_or_default(),
+                ));
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn send(&self, verb: &str, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
+        let content_type = if method == Method::PATCH { "application/json-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request =
+            request.header(header::ACCEPT, "application/json").body(body.into()).map_err(ApiError::unanswered)?;
+        let response = self.client.send(request).await;
+        self.metrics.api_request(verb, response.as_ref().map_or(0, |response| response.status().as_u16()));
+        response.map_err(ApiError::unanswered)
+    }
+}
+
+fn write_path(path: &str, dry_run: bool) -> String {
+    format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" })
+}
+
+/// serde's own message may quote a value.
+pub(super) fn decode<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
+    let unreadable =
+        |error: serde_json::Error| format!("the API server's answer is unreadable at column {}", error.column());
+    serde_json::from_slice(bytes).map_err(|error| ApiError { code: 0, message: unreadable(error) })
+}
