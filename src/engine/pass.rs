@@ -446,9 +446,9 @@ impl Engine<'_> {
         state.problems.clear();
         let status = match work {
             Work::Send(..) if situation.adopts && self.cache.recheck_custodians() => {
-                return drop(self.waits.cache.insert(unit.clone()));
+                return self.waits.cache.extend([unit.clone()]);
             }
-            Work::AwaitCache => return drop(self.waits.cache.insert(unit.clone())),
+            Work::AwaitCache => return self.waits.cache.extend([unit.clone()]),
             Work::Send(job, steps) => {
                 self.records.note_types(types);
                 return self.start(unit, priority, job, Some(decided), steps);

@@ -301,7 +301,7 @@ impl Engine<'_> {
             Update::Listing { .. } => {}
             // A preview needs no installation.
             Update::Failed(error) if error.code == 404 && self.purpose == Purpose::Plan => {
-                drop(self.records.listed.insert(kind))
+                self.records.listed.insert(kind);
             }
             Update::Failed(error) => {
                 let hint =
