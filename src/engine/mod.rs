@@ -224,6 +224,11 @@ impl<'a> Engine<'a> {
         self.metrics.clear();
     }
 
+    /// The daemon tries again and carries on where a command reports and ends.
+    fn is_daemon(&self) -> bool {
+        matches!(self.purpose, Purpose::Run { .. })
+    }
+
     fn pending_event(&mut self) -> Option<Event> {
         let fetched = self.repository.pending().map(Event::Fetched);
         fetched.or_else(|| self.events.try_recv().ok()).or_else(|| self.news.try_recv().ok().map(Event::Live))

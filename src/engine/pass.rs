@@ -344,7 +344,7 @@ impl Engine<'_> {
             let stir = self.cache.accept(sighting);
             self.stir(stir);
         }
-        let retries = self.retries();
+        let retries = self.is_daemon();
         let state = self.units.entry(unit.clone()).or_default();
         let priority = state.job.take().unwrap_or(Priority::Normal);
         self.running -= 1;
@@ -401,12 +401,8 @@ impl Engine<'_> {
         self.records.note(unit, status);
     }
 
-    fn retries(&self) -> bool {
-        matches!(self.purpose, Purpose::Run { .. })
-    }
-
     fn stalled(&mut self, unit: &Arc<UnitId>, why: Result<Hold, String>, problems: Vec<Problem>) {
-        let retries = self.retries();
+        let retries = self.is_daemon();
         let state = self.units.entry(unit.clone()).or_default();
         let mut plan = UnitPlan::new(unit);
         match &why {
@@ -495,7 +491,11 @@ impl Engine<'_> {
             let object = Digest::of(&(&field.kind, &field.name));
             let is_recorded = !state.is_settled
                 && recorded.drift.iter().any(|old| (&old.kind, &old.name) == (&field.kind, &field.name));
-            if !drifted.contains(&object) && !state.drifted.contains(&object) && !is_recorded {
+            if !drifted.contains(&object)
+                && !state.drifted.contains(&object)
+                && !is_recorded
+                && self.purpose != Purpose::Plan
+            {
                 tracing::info!(cluster = %unit, "drift: {field}");
                 self.metrics.drift_detected(unit, &field.kind, &field.manager);
             }
@@ -513,7 +513,7 @@ impl Engine<'_> {
         wake_at: Option<Timestamp>,
         machines: (u32, u32),
     ) {
-        let (now, keeps_plan) = (Instant::now(), !self.retries());
+        let (now, keeps_plan) = (Instant::now(), !self.is_daemon());
         let state = self.units.entry(unit.clone()).or_default();
         (state.is_settled, state.streak) = (true, 0);
         state.commit_at.take_if(|_| status.rollout.is_none() && state.setback.is_none());

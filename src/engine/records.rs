@@ -356,7 +356,7 @@ impl Engine<'_> {
 
     /// The daemon carries on, and a command ends.
     fn complain(&self, message: String) -> anyhow::Result<()> {
-        anyhow::ensure!(matches!(self.purpose, Purpose::Run { .. }), message);
+        anyhow::ensure!(self.is_daemon(), message);
         tracing::warn!("{message}");
         Ok(())
     }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Engine;
 use super::fights::Fights;
 use super::outcome::Tally;
 use super::queue::Priority;
 use super::repository::Fetched;
-use super::{Engine, Purpose};
 use crate::model::{Digest, Mode, Policy, Problem, UnitId, UnitPlan};
 use crate::plan::{Place, Topic};
 use crate::source::Backoff;
@@ -182,7 +182,7 @@ impl Engine<'_> {
     pub(super) fn fetched(&mut self, Fetched { began, result }: Fetched) -> anyhow::Result<()> {
         let update = match result {
             Ok(update) => update,
-            Err(error) if matches!(self.purpose, Purpose::Run { .. }) => {
+            Err(error) if self.is_daemon() => {
                 self.metrics.source_failed();
                 tracing::warn!("cannot fetch: {error:#}");
                 return Ok(());
@@ -233,7 +233,16 @@ impl Engine<'_> {
     ) {
         let catalog = &self.repository.catalog;
         let commit = &self.repository.commit;
-        tracing::info!(revision = commit.revision, author = commit.author, changed = units.len(), "taking a commit");
+        // A command prints all this as its result.
+        let is_daemon = self.is_daemon();
+        if is_daemon {
+            tracing::info!(
+                revision = commit.revision,
+                author = commit.author,
+                changed = units.len(),
+                "taking a commit"
+            );
+        }
         self.observer.commit_taken(commit);
         if units
             .iter()
@@ -243,7 +252,7 @@ impl Engine<'_> {
         }
         let errors: Vec<_> =
             catalog.problems().iter().filter(|problem| problem.is_error()).map(ToString::to_string).collect();
-        errors.iter().take(MOST_RECORDED_ERRORS).for_each(|error| tracing::warn!("{error}"));
+        errors.iter().take(MOST_RECORDED_ERRORS).filter(|_| is_daemon).for_each(|error| tracing::warn!("{error}"));
         self.metrics.set_repository_errors(errors.len());
         let has_fleet = catalog.fleet() != FleetState::Absent;
         self.records.change_fleet(|status| {

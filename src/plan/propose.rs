@@ -47,8 +47,7 @@ pub struct Proposal<'a> {
 pub fn propose<'a>(context: &Context<'a>, rendered: &'a Rendered) -> Result<Proposal<'a>, Stall> {
     require_types(context.view, rendered)?;
     let mut edits = compare(context, rendered)?;
-    let mut situation =
-        Situation { warnings: rendered.warnings.iter().map(ToString::to_string).collect(), ..Situation::default() };
+    let mut situation = Situation::default();
     let root = edits.iter().find(|edit| edit.key == rendered.root).and_then(|edit| edit.live.clone());
     let other_instance = root.as_ref().and_then(|root| custody::other_instance(root, context.instance));
     if other_instance.is_some() && !rendered.id.is_cluster() {

@@ -75,6 +75,10 @@ pub fn steps(rendered: &Rendered, proposal: &Proposal<'_>, admission: &Admission
     for hold in plan.steps.iter().filter_map(|step| step.hold.clone()).collect::<Vec<_>>() {
         note_hold(&mut plan, Some(&hold));
     }
+    // What is odd in a spec is `validate`'s to say, until machines are made from it.
+    if plan.steps.iter().any(|step| step.action == Action::Create) {
+        plan.warnings.extend(rendered.warnings.iter().map(ToString::to_string));
+    }
     if admission.repairs == Verdict::Skip {
         let reported =
             situation.drift.iter().map(|DriftedField { kind, name, path, .. }| format!("{kind} {name} {path}"));
