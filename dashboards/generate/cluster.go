@@ -51,7 +51,7 @@ func cluster() *dashboard.DashboardBuilder {
 			driftAge, step(1, "orange"), step(1800, "red")).Unit("s").NoValue("no drift")).
 		WithPanel(figure("Repairs", "Drift repaired in the time range.",
 			"round(sum"+counted("plumbline_drift_healed_total{C}")+")", step(1, "yellow"))).
-		WithPanel(figure("Machines to replace", "What the rolling or held plan has yet to replace.",
+		WithPanel(figure("Machines to replace", "What the held or rolling plan replaces in all.",
 			toReplace, step(1, "blue"))).
 		WithPanel(figure("Rolling for", "The age of the present rollout.",
 			rolloutAge, step(3600, "orange"), step(7200, "red")).Unit("s").NoValue("not rolling")).
@@ -60,6 +60,6 @@ func cluster() *dashboard.DashboardBuilder {
 			WithTarget(line("A", "{{reason}}", "max by (reason) (plumbline_holds{C})"))).
 		WithPanel(counts("Drift", "Objects that differed, and each time that drift was found or repaired.",
 			append(driftLines(), line("C", "drifted objects", driftedObjects))...)).
-		WithPanel(counts("Rollouts", "Machines left to replace. It falls as a rollout proceeds.",
+		WithPanel(counts("Rollouts", "The size of each plan, from its commit to the end of its rollout.",
 			line("A", "machines to replace", toReplace)))
 }

@@ -34,7 +34,7 @@ func fleet() *dashboard.DashboardBuilder {
 			clustersWith("plumbline_holds{C,"+awaitsApproval+"}"), step(1, "yellow"))).
 		WithPanel(figure("Rolling", "Clusters that are replacing machines now.",
 			clustersWith("plumbline_rollout_since_timestamp_seconds{C}"), step(1, "blue"))).
-		WithPanel(figure("Machines to replace", "Machines that rolling and held plans have yet to replace.",
+		WithPanel(figure("Machines to replace", "Machines that held and rolling plans replace. A rollout counts in full until it ends.",
 			"sum("+toReplace+")", step(1, "blue"))).
 		WithPanel(byPhase).
 		WithPanel(clusterList("Clusters that are not synced", "`plumbline status NAME` says why.",
@@ -54,7 +54,7 @@ func fleet() *dashboard.DashboardBuilder {
 			line("A", "{{reason}}", "count by (reason) (max by (C, reason) (plumbline_holds{C}))")))).
 		WithPanel(clusterList("Held clusters", "What each cluster waits for now.",
 			column{expr: "max by (C, reason) (plumbline_holds{C})"})).
-		WithPanel(counts("Machines to replace over time", "It falls as rollouts proceed; a level line is a hold or a stall.",
+		WithPanel(counts("Machines to replace over time", "It falls each time that a cluster's rollout ends.",
 			line("A", "machines", "sum("+toReplace+")"))).
 		WithPanel(list("Template rotations",
 			"Templates created under a new name in the time range. The namespace and cluster filters do not apply.",

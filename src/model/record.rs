@@ -166,6 +166,15 @@ impl ClusterSyncStatus {
         !self.plan_id.is_empty() && (is_gone || self.holds.iter().any(|hold| hold.reason.awaits_approval()))
     }
 
+    /// `machines` has only what is still to be written. A rollout under way counts in full until it ends.
+    pub fn machines_to_replace(&self) -> u32 {
+        let opening = |rollout: &Rollout| {
+            let is_open = |entry: &&HistoryEntry| matches!(entry.outcome, Outcome::Rolling | Outcome::Failed);
+            self.history.iter().filter(is_open).find(|entry| entry.plan_id == rollout.plan_id)
+        };
+        self.rollout.as_ref().and_then(opening).map_or(0, |entry| entry.machines.replace).max(self.machines.replace)
+    }
+
     /// The approval in `spec`, if it names the present plan and is not used up.
     pub fn standing_approval<'a>(&self, spec: &'a ClusterSyncSpec) -> Option<&'a Approval> {
         let is_spent = spec.approval == self.spent_approval;

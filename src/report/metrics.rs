@@ -223,7 +223,8 @@ impl State {
         let mut since = Family::gauge("plumbline_drift_since_timestamp_seconds", "When the present drift began.");
         let mut detected = Family::counter("plumbline_drift_detected_total", "Drift found, however short-lived.");
         let mut healed = Family::counter("plumbline_drift_healed_total", "Drift repaired.");
-        let mut replace = Family::gauge("plumbline_machines_to_replace", "Machines that a plan has yet to replace.");
+        let mut replace =
+            Family::gauge("plumbline_machines_to_replace", "Machines that a held or rolling plan replaces.");
         let mut rollout = Family::gauge("plumbline_rollout_since_timestamp_seconds", "When the present rollout began.");
         let mut holds = Family::gauge("plumbline_holds", "1 for each reason that a cluster waits for.");
         let mut shared = Family::gauge("plumbline_shared_manifests", "Shared manifests that are not synced, by phase.");
@@ -242,7 +243,7 @@ impl State {
             drifted.add(cluster, status.drifted_objects);
             detected.add(cluster, unit.detected);
             healed.add(cluster, unit.healed);
-            replace.add(cluster, status.machines.replace);
+            replace.add(cluster, status.machines_to_replace());
             status.drift_since.iter().for_each(|time| since.add(cluster, seconds(*time)));
             status.rollout.iter().for_each(|rolling| rollout.add(cluster, seconds(rolling.started_at)));
             for reason in status.holds.iter().map(|hold| hold.reason).collect::<BTreeSet<_>>() {

@@ -107,7 +107,12 @@ pub fn row(entry: &Entry, now: Timestamp) -> Row {
         (style::of_phase(status.phase), status.phase.to_string()),
         cell(short_revision(&status.revision)),
         cell(&status.plan_id),
-        cell(&if status.machines.replace > 0 { status.machines.replace.to_string() } else { String::new() }),
+        cell(
+            &Some(status.machines_to_replace())
+                .filter(|machines| *machines > 0)
+                .map(|n| n.to_string())
+                .unwrap_or_default(),
+        ),
         cell(&drift),
         (PLAIN, shorten(&message, MESSAGE_BYTES).into()),
     ]
