@@ -1,11 +1,11 @@
 //! A management cluster, simulated machines, a repository and plumbline, wired together. Any failure panics.
 //!
 //! ```ignore
-//! let a = Spec::nutanix("a");
-//! let fleet = Scenario::running([&a]);
-//! fleet.push(&a.image("md-0", "new"));
+//! let edge = Spec::nutanix("edge");
+//! let fleet = Scenario::running([&edge]);
+//! fleet.push(&edge.image("md-0", "new"));
 //! fleet.settle();
-//! assert_eq!(fleet.replaced(), ["a/md-0: 3"]);
+//! assert_eq!(fleet.replaced(), ["edge/md-0: 3"]);
 //! ```
 
 use std::cell::Cell;

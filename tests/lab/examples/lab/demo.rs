@@ -51,12 +51,17 @@ struct Demo {
 
 pub fn run(binary: &Path, args: &Args) -> Result<()> {
     let demo = Demo::start(binary)?;
-    let edge = Spec::nutanix("edge-1").label("env", "prod").count("md-0", 5);
-    let others =
-        [Spec::nutanix("edge-2").label("env", "dev").external_etcd(), Spec::vsphere("core-1").label("env", "prod")];
-    demo.create(&[&edge, &others[0], &others[1]])
-        .and_then(|()| demo.roll(&edge))
-        .and_then(|()| demo.repair(&edge))
+    let specs = [
+        Spec::nutanix("edge-1").label("env", "prod").count("md-0", 5),
+        Spec::nutanix("edge-2").label("env", "dev").external_etcd(),
+        Spec::vsphere("core-1").label("env", "prod"),
+    ];
+    // Their CNI comes from the ClusterResourceSet.
+    let specs = specs.map(|spec| spec.patch("Cluster", json!({"spec": {"clusterNetwork": {"cniConfig": null}}})));
+    let [edge, ..] = &specs;
+    demo.create(&specs)
+        .and_then(|()| demo.roll(edge))
+        .and_then(|()| demo.repair(edge))
         .and_then(|()| demo.show_metrics())
         .with_context(|| format!("the end of plumbline's log:\n{}", demo.daemon.log_tail()))?;
     if args.keep.unwrap_or_else(|| stdin().is_terminal()) {
@@ -88,9 +93,9 @@ impl Demo {
         Ok(Self { daemon, sim: Simulator::start(&lab.api), plumbline, repo, lab })
     }
 
-    fn create(&self, specs: &[&Spec]) -> Result<()> {
+    fn create(&self, specs: &[Spec]) -> Result<()> {
         heading("1. A commit creates three clusters");
-        self.repo.write_all(&fleet::repository(specs.iter().copied()))?;
+        self.repo.write_all(&fleet::repository(specs))?;
         self.push("Add three clusters")?;
         specs.iter().try_for_each(|spec| self.wait_synced(spec))?;
         self.show(&["status"])
@@ -110,6 +115,9 @@ impl Demo {
                 println!("machines replaced: {replaced}");
             }
             replaced > 0 && self.sim.rolling().is_empty()
+        })?;
+        wait_until("the old template is deleted", || {
+            self.lab.audit.writes(mark).map(|writes| writes.iter().any(|write| write.verb == "delete"))
         })?;
         self.wait_synced(spec)?;
         println!("\nplumbline's writes, from the API server's audit log:");

@@ -74,7 +74,7 @@ impl Spec {
         Self::new(name, Format::Plain)
     }
 
-    /// The endpoint is an address that follows from the name.
+    /// The endpoint is an address that follows from the name. EKS Anywhere refuses a name of one letter.
     pub fn new(name: &str, format: Format) -> Self {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);

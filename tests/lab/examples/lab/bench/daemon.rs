@@ -118,7 +118,6 @@ impl Run {
 
     fn commands(&self, bench: &mut Bench) {
         bench.time(PLAN, &self.plumbline, &["plan", "."]);
-        bench.time("`sync`, nothing to do", &self.plumbline, &["sync", "--repo", &self.repo.url()]);
         bench.time("`status`", &self.plumbline, &["status"]);
         bench.time("`import`", &self.plumbline, &["import", &self.specs[0].name]);
         let scrape = |_| {
@@ -191,6 +190,8 @@ impl Run {
 
     fn restart(&mut self, bench: &mut Bench) -> Result<()> {
         self.daemon.stop()?;
+        // It needs the Lease, so it can only run now.
+        bench.time("`sync`, nothing to do", &self.plumbline, &["sync", "--repo", &self.repo.url()]);
         let (mark, start) = (self.lab.audit.mark()?, Instant::now());
         self.daemon.restart()?;
         let mut activity = self.until_rest(|| self.wait_ready().map(|()| start))?;
