@@ -225,8 +225,8 @@ fn start_container(deployment: &Value, pod: &Scratch, kubeconfig: &Path, port: u
 #[test]
 #[ignore = "make test-deploy"]
 fn the_deployments_own_arguments_and_token_take_a_cluster_through_its_life() -> Result<()> {
-    let (a, pod, port) = (Spec::nutanix("a"), Scratch::new()?, free_port());
-    let fleet = Scenario::on(installed(&kustomized("")?)?, [&a, &Spec::vsphere("v"), &Spec::plain("p")]);
+    let (a, pod, port) = (Spec::nutanix("aa"), Scratch::new()?, free_port());
+    let fleet = Scenario::on(installed(&kustomized("")?)?, [&a, &Spec::vsphere("vv"), &Spec::plain("p")]);
     let objects = kustomized(&format!("repo: {}\npoll-interval: 200ms\nbootstrap: true\n", fleet.repo.url()))?;
     pod.write("etc/plumbline/settings/plumbline.yaml", text(&find(&objects, "ConfigMap")["data"]["plumbline.yaml"]))?;
     let kubeconfig =
@@ -254,12 +254,12 @@ fn the_deployments_own_arguments_and_token_take_a_cluster_through_its_life() -> 
             .unwrap_or_else(|error| panic!("{what}: {error}"));
         assert_eq!(refused().unwrap(), [""; 0], "{what}");
     };
-    wait("creation", &|| ["a", "v", "p"].iter().all(|name| fleet.phase(name) == "Synced"));
-    let template = fleet.template_of("a-md-0");
+    wait("creation", &|| ["aa", "vv", "p"].iter().all(|name| fleet.phase(name) == "Synced"));
+    let template = fleet.template_of("aa-md-0");
     fleet.push(&a.image("md-0", "new"));
-    wait("a rollout", &|| !fleet.names("NutanixMachineTemplate").contains(&template) && fleet.phase("a") == "Synced");
+    wait("a rollout", &|| !fleet.names("NutanixMachineTemplate").contains(&template) && fleet.phase("aa") == "Synced");
     fleet.push(&a.image("md-0", "new").decommissioned());
-    wait("deletion", &|| fleet.phase("a") == "Deleted");
+    wait("deletion", &|| fleet.phase("aa") == "Deleted");
     daemon.signal(Signal::TERM)?;
     assert!(daemon.wait()?.success());
     assert!(fleet.api.get("Lease", "plumbline-system/plumbline-default")?["spec"]["holderIdentity"].is_null());

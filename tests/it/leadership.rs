@@ -126,19 +126,19 @@ fn wait_replicas(fleet: &Scenario, pool: &str, count: u32) -> Result<()> {
 
 #[test]
 fn a_hook_to_the_standby_counts_and_a_clean_stop_hands_over() -> Result<()> {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let fleet = Scenario::new([&a]);
     let mut first = replica(&fleet, &[])?;
-    fleet.wait_phase("a", "Synced");
+    fleet.wait_phase("aa", "Synced");
     let second = replica(&fleet, &[])?;
     second.hook(&fleet.push(&a.count("md-0", 5)))?;
-    wait_replicas(&fleet, "a-md-0", 5)?;
+    wait_replicas(&fleet, "aa-md-0", 5)?;
     assert!(leads(&first) && !leads(&second));
 
     let mut changes = fleet.api.watch("Lease")?;
     fleet.push(&a.count("md-0", 6));
     assert!(first.stop()?.success());
-    wait_replicas(&fleet, "a-md-0", 6)?;
+    wait_replicas(&fleet, "aa-md-0", 6)?;
     let mut before_the_handover = changes.by_ref().take_while(|event| event["object"]["spec"]["leaseTransitions"] == 0);
     assert!(before_the_handover.any(|event| event["object"]["spec"]["holderIdentity"].is_null()));
     Ok(())
@@ -146,17 +146,17 @@ fn a_hook_to_the_standby_counts_and_a_clean_stop_hands_over() -> Result<()> {
 
 #[test]
 fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_wakes_and_a_killed_one_is_replaced() -> Result<()> {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let fleet = Scenario::new([&a]);
     let first = replica(&fleet, &[])?;
-    fleet.wait_phase("a", "Synced");
+    fleet.wait_phase("aa", "Synced");
     let mut second = replica(&fleet, &[])?;
     first.signal(Signal::STOP)?;
     // To the frozen leader, which has the older commit, this will look like drift.
     fleet.push(&a.count("md-0", 5).label("changed", "yes"));
-    wait_replicas(&fleet, "a-md-0", 5)?;
+    wait_replicas(&fleet, "aa-md-0", 5)?;
     let third = replica(&fleet, &[])?;
-    wait_until("the new size is reached", || fleet.sim.settle().is_ok() && fleet.phase("a") == "Synced")?;
+    wait_until("the new size is reached", || fleet.sim.settle().is_ok() && fleet.phase("aa") == "Synced")?;
     second.kill();
 
     let (mut first, mark) = (first, fleet.lab.audit.mark()?);
@@ -170,7 +170,7 @@ fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_wakes_and_a_killed_one
     );
 
     fleet.push(&a.count("md-0", 6));
-    wait_replicas(&fleet, "a-md-0", 6)?;
+    wait_replicas(&fleet, "aa-md-0", 6)?;
     assert!(leads(&third));
     Ok(())
 }

@@ -9,7 +9,7 @@ use plumbline_lab::process::{command, run};
 use super::programs::{Gitea, SshHost};
 use crate::support::*;
 
-const POOL: &str = "a-md-0";
+const POOL: &str = "aa-md-0";
 
 fn wait_replicas(fleet: &Scenario, count: u32) -> Result<()> {
     wait_until(&format!("{POOL} has {count} replicas"), || {
@@ -23,7 +23,7 @@ fn last_success(fleet: &Scenario) -> f64 {
 
 #[test]
 fn g3_drift_is_repaired_while_git_is_silent_and_nothing_piles_up() -> Result<()> {
-    let a = Spec::nutanix("a").count("md-0", 3);
+    let a = Spec::nutanix("aa").count("md-0", 3);
     let mut fleet = Scenario::synced([&a]);
     fleet.start(&["--poll-interval=20ms", "--git-timeout=1s"]);
     fleet.settle();
@@ -51,7 +51,7 @@ fn g3_drift_is_repaired_while_git_is_silent_and_nothing_piles_up() -> Result<()>
 
 #[test]
 fn g5_any_signed_hook_fetches_and_polling_catches_a_lost_one() -> Result<()> {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let mut fleet = Scenario::synced([&a]);
     fleet.start(&["--poll-interval=1h"]);
     fleet.settle();
@@ -72,14 +72,14 @@ fn g5_any_signed_hook_fetches_and_polling_catches_a_lost_one() -> Result<()> {
 
 #[test]
 fn s2_the_password_is_in_no_log_metric_or_record() -> Result<()> {
-    let fleet = Scenario::new([&Spec::nutanix("a")]);
+    let fleet = Scenario::new([&Spec::nutanix("aa")]);
     fleet.repo.require_password("ops", "other");
     let url = fleet.repo.url().replace("://", "://ops:hun^ter@2@");
     let daemon = fleet.plumbline().daemon(&url, &["--bootstrap", "--poll-interval=1s", "--log-level=trace"])?;
     wait_until("a failed fetch", || daemon.log().contains("401"))?;
     let mut shown = fleet.run(&["plan", "--repo", &url]).text();
     fleet.repo.require_password("ops", "hun^ter@2");
-    fleet.wait_phase("a", "Synced");
+    fleet.wait_phase("aa", "Synced");
     shown += &format!("{}{}{:?}", daemon.log(), daemon.metrics()?.text, fleet.api.list("FleetSync")?);
     for form in ["hun^ter", "hun%5Eter", "b3BzOmh1bl50ZXJAMg"] {
         assert!(!shown.contains(form), "{form}");
@@ -90,13 +90,13 @@ fn s2_the_password_is_in_no_log_metric_or_record() -> Result<()> {
 #[test]
 #[ignore = "make test-git"]
 fn g4_the_source_ages_until_the_new_host_key_is_added() -> Result<()> {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let mut fleet = Scenario::new([&a]);
     let mut host = SshHost::start(&fleet.repo, "")?;
     let flags =
         ["--bootstrap", "--poll-interval=200ms", "--git-credentials-dir", &super::text(host.credentials.path())];
     fleet.daemon = Some(fleet.plumbline().daemon(&host.url, &flags)?);
-    fleet.wait_phase("a", "Synced");
+    fleet.wait_phase("aa", "Synced");
     let new_key = host.change_keys()?;
     wait_until("the error", || fleet.daemon().log().contains("the SSH host key has changed"))?;
     let stale = last_success(&fleet);
@@ -110,7 +110,7 @@ fn g4_the_source_ages_until_the_new_host_key_is_added() -> Result<()> {
 #[test]
 #[ignore = "make test-git"]
 fn a_push_to_gitea_is_applied_and_gets_its_status() -> Result<()> {
-    let (a, gitea, credentials) = (Spec::nutanix("a"), Gitea::start()?, Scratch::new()?);
+    let (a, gitea, credentials) = (Spec::nutanix("aa"), Gitea::start()?, Scratch::new()?);
     let fleet = Scenario::new([&a]);
     gitea.push(&fleet.repo)?;
     credentials.write("ca.crt", &gitea.certificates.authority)?;
@@ -120,7 +120,7 @@ fn a_push_to_gitea_is_applied_and_gets_its_status() -> Result<()> {
         .plumbline()
         .daemon(&gitea.url, &["--bootstrap", "--poll-interval=1h", "--commit-status=gitea", &folder])?;
     gitea.add_hook(&daemon.webhook_address, &daemon.webhook_secret)?;
-    fleet.wait_phase("a", "Synced");
+    fleet.wait_phase("aa", "Synced");
     for (spec, state) in [(a.count("md-0", 5), "success"), (a.version("0.1"), "failure")] {
         fleet.repo.write_all(&spec.files())?;
         let revision = fleet.repo.commit(state)?;
@@ -135,7 +135,7 @@ fn a_push_to_gitea_is_applied_and_gets_its_status() -> Result<()> {
 #[test]
 #[ignore = "make test-git"]
 fn sops_files_are_applied_decrypted_once_the_key_is_there() -> Result<()> {
-    let (fleet, keys) = (Scenario::new([&Spec::nutanix("a")]), Scratch::new()?);
+    let (fleet, keys) = (Scenario::new([&Spec::nutanix("aa")]), Scratch::new()?);
     let key = run(&mut command("age-keygen")?)?;
     let recipient = key.split_whitespace().find(|word| word.starts_with("age1")).unwrap();
     let secret =
@@ -154,7 +154,7 @@ fn sops_files_are_applied_decrypted_once_the_key_is_there() -> Result<()> {
 
     let plumbline = fleet.plumbline().env("SOPS_AGE_KEY_FILE", keys.write("age.agekey", "")?);
     let daemon = plumbline.daemon(&fleet.repo.url(), &["--bootstrap", "--poll-interval=200ms"])?;
-    fleet.wait_phase("a", "Synced");
+    fleet.wait_phase("aa", "Synced");
     wait_until("the error", || daemon.log().contains("none of its keys is available"))?;
     assert_eq!([fleet.api.find("Secret", "default/loose")?, fleet.api.find("Secret", "default/built")?], [None, None]);
 
