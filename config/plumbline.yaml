@@ -35,6 +35,8 @@ repo: https://git.example.com/platform/fleet.git
 
 # Where the Lease and the records are kept.
 #namespace: plumbline-system
+# How long a leader that has died keeps the Lease.
+#lease-duration: 15s
 # To split a fleet, give each instance a name and a selector that overlaps no other's.
 #instance: default
 #selector: region=eu

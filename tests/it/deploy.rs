@@ -178,7 +178,8 @@ fn the_pod_is_restricted_and_each_role_can_do_only_its_job() -> Result<()> {
         ]))
     };
     let refusal = |result: Result<Value>| result.err().and_then(|error| ApiError::code_of(&error));
-    let approval = |by| json!({"spec": {"approval": {"planId": "1", "by": by, "at": "2026-01-01T00:00:00Z"}}});
+    // Always another one: until the policy is in force a forged approval is stored, and repeating it changes nothing.
+    let approval = |by| json!({"spec": {"approval": {"planId": fastrand::u64(..).to_string(), "by": by, "at": "2026-01-01T00:00:00Z"}}});
     bind("plumbline-reader")?;
     wait_until("a reader reads", || guest.get("ClusterSync", record).is_ok())?;
     assert_eq!(refusal(guest.merge("ClusterSync", record, approval("guest"))), Some(403));

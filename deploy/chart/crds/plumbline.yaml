@@ -46,9 +46,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: >-
-          How one cluster stands against git. `plumbline approve` and `suspend` write its
-          spec.
+        description: How one cluster stands against git. `plumbline approve` and `suspend` write its spec.
         properties:
           spec:
             properties:
@@ -165,6 +163,9 @@ spec:
                 format: int64
                 minimum: 0
                 type: integer
+              firstRun:
+                description: It was met when the instance had no records, and has not been seen to exist since.
+                type: boolean
               history:
                 description: Newest first.
                 items:
@@ -300,9 +301,7 @@ spec:
                 description: The last commit that changed the cluster.
                 type: string
               rewrittenFrom:
-                description: >-
-                  A commit that the cluster had and the branch no longer has, while a disruption
-                  waits on that account.
+                description: A commit that the cluster had and the branch no longer has, while a disruption waits on that account.
                 type: string
               rolledAt:
                 description: When its last rollout ended; later waves soak from here.
@@ -324,9 +323,7 @@ spec:
                     format: date-time
                     type: string
                   targets:
-                    description: >-
-                      Digests of the gated changes that the id stands for, so that it stays while
-                      they are carried out.
+                    description: Digests of the gated changes that the id stands for, so that it stays while they are carried out.
                     items:
                       type: string
                     type: array
@@ -439,9 +436,7 @@ spec:
                 description: Every cluster of the first run has its record, so a cluster without one is new.
                 type: boolean
               types:
-                description: >-
-                  Every type that this instance has applied, so that it can prune one that git no
-                  longer mentions.
+                description: Every type that this instance has applied, so that it can prune one that git no longer mentions.
                 items:
                   description: A kind in one API version.
                   properties:
