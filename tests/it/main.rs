@@ -11,6 +11,7 @@ mod git;
 mod kubekit_cases;
 mod leadership;
 mod monitoring;
+mod monitoring_events;
 mod render;
 mod repository;
 pub mod support;

@@ -61,7 +61,7 @@ const EXPECTED: &[(&str, &str, &str, &[&str])] = &[
     ("daemon", "", "Leaders", &["=1"]),
     ("daemon", "", "Source age", &["=+"]),
     ("daemon", "", "Revision", &["HEAD=1"]),
-    ("daemon", "", "Repository errors", &["=*"]),
+    ("daemon", "", "Repository errors", &["=0"]),
     ("daemon", "", "Shared manifests not synced", &["=0"]),
     ("daemon", "", "Version", &[concat!(env!("CARGO_PKG_VERSION"), "=1")]),
     ("daemon", "", "Push to sync", &["=+", "=+"]),
