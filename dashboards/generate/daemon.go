@@ -32,7 +32,7 @@ func daemon() *dashboard.DashboardBuilder {
 		WithPanel(figure("Shared manifests not synced", "Namespaces, ClusterClasses and the like that fail or wait.",
 			"sum(max by (job, phase) (plumbline_shared_manifests{J}))", step(1, "orange"))).
 		WithPanel(word("Version", "The versions that run.", "version", "max by (version) (plumbline_build_info{J})")).
-		WithPanel(graph("Push to sync", "The time from a commit to its writes. Without commits there is no line.", "s",
+		WithPanel(graph("Push to sync", "From the fetch that a push sets off to each cluster's writes. Waiting for a poll is not counted.", "s",
 			line("A", "median", latency(0.5)), line("B", "99th percentile", latency(0.99))).
 			ShowPoints("always")).
 		WithPanel(graph("Source age over time", "It stays below the poll interval while fetches work.", "s",

@@ -160,7 +160,8 @@ impl Metrics {
 impl Inner {
     fn new() -> prometheus::Result<Self> {
         let counters = |name: &str, help: &str, labels: &[&str]| IntCounterVec::new(Opts::new(name, help), labels);
-        let latency = HistogramOpts::new("plumbline_commit_to_sync_seconds", "Time from a commit to its writes.");
+        let latency =
+            HistogramOpts::new("plumbline_commit_to_sync_seconds", "Time from a fetch to a cluster's writes.");
         let inner = Self {
             registry: Registry::new(),
             drift_by_manager: counters(

@@ -68,9 +68,15 @@ fn signature(unit: &UnitPlan) -> Digest {
         unit.deletes_cluster,
         unit.pools.iter().map(pool).collect::<Vec<_>>(),
         unit.holds.iter().map(|hold| hold.reason).collect::<Vec<_>>(),
-        unit.warnings.iter().map(|warning| anonymous(warning)).collect::<Vec<_>>(),
+        unit.warnings.iter().map(|warning| anonymous(unplaced(warning))).collect::<Vec<_>>(),
         unit.steps.iter().filter(|step| !only_records_base(step)).map(step).collect::<Vec<_>>(),
     ))
+}
+
+/// Less its `FILE:LINE:COLUMN`.
+fn unplaced(warning: &str) -> &str {
+    let is_place = |place: &str| place.rsplit(':').take(2).all(|number| number.parse::<u32>().is_ok());
+    warning.split_once(": ").filter(|(place, _)| is_place(place)).map_or(warning, |(_, message)| message)
 }
 
 fn is_reference(change: &Change) -> bool {

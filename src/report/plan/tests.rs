@@ -104,7 +104,11 @@ fn json_has_the_documented_names() {
 
 #[test]
 fn one_change_to_a_thousand_clusters_is_shown_once() {
-    let clusters = (0..1000).map(|n| new_image(&format!("edge-{n}"), "ubuntu-b", 1 + n % 7, 1 + n % 12)).collect();
+    let cluster = |n: u32| UnitPlan {
+        warnings: vec![format!("all.yaml:{n}:5: cniConfig has no effect")],
+        ..new_image(&format!("edge-{n}"), "ubuntu-b", 1 + n % 7, 1 + n % 12)
+    };
+    let clusters = (0..1000).map(cluster).collect();
     let comment = show(&FleetPlan { clusters, ..FleetPlan::default() }, Format::Markdown);
     assert!(comment.contains("The same change in 1000 clusters: 3997 machines replaced"), "{comment}");
     assert_eq!(comment.matches("```diff").count(), 1);
