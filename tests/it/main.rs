@@ -15,3 +15,4 @@ mod monitoring_events;
 mod render;
 mod repository;
 pub mod support;
+mod sync;
