@@ -21,6 +21,16 @@ impl Schema {
         self.fields.get(name).or(self.items.as_ref()).map(Arc::as_ref)
     }
 
+    /// The same list keys, with any field accepted.
+    pub fn opened(&self) -> Arc<Self> {
+        Arc::new(Self {
+            fields: self.fields.iter().map(|(name, field)| (name.clone(), field.opened())).collect(),
+            items: self.items.as_deref().map(Self::opened),
+            keys: self.keys.clone(),
+            closed: false,
+        })
+    }
+
     /// The first field of `value` that the server does not know, as `spec.a.b`.
     pub fn unknown_field(&self, value: &Value) -> Option<String> {
         match value {

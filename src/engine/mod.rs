@@ -4,6 +4,7 @@
 //! clusters in the same order as a sync. Requests run in other tasks and report back. Each pass notes the topics
 //! that it looked at, and a unit is planned again only when one of those changes.
 
+mod definitions;
 mod fights;
 mod inputs;
 mod offline;
@@ -32,7 +33,7 @@ use self::records::{Records, Written};
 use self::repository::Fetched;
 use self::units::UnitState;
 use crate::live::{Api, Cache, KubeArgs, News, Stir, Update};
-use crate::model::{ClusterSyncStatus, Commit, Phase, UnitId};
+use crate::model::{ClusterSyncStatus, Commit, ObjectType, Phase, UnitId};
 use crate::plan::{Ledger, Topic};
 use crate::report::Metrics;
 use crate::spec::CatalogOptions;
@@ -122,6 +123,8 @@ pub struct Engine<'a> {
     /// The units that the present commit changed, and that have no outcome yet.
     unsettled: Option<outcome::Tally>,
     home: Option<Result<Home, String>>,
+    /// When the CRD of each of these types was last written.
+    defined_at: HashMap<ObjectType, Instant>,
     /// Jobs under way.
     running: usize,
     tasks: JoinSet<()>,
@@ -166,6 +169,7 @@ impl<'a> Engine<'a> {
             orphans: HashSet::new(),
             unsettled: None,
             home: None,
+            defined_at: HashMap::new(),
             running: 0,
             tasks: JoinSet::new(),
             sender,
@@ -237,6 +241,7 @@ impl<'a> Engine<'a> {
     fn handle(&mut self, event: Event) -> anyhow::Result<()> {
         match event {
             Event::Live(news) => {
+                self.learn_scope(&news);
                 let stir = self.cache.hear(news);
                 self.stir(stir);
             }

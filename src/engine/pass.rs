@@ -75,6 +75,14 @@ impl Engine<'_> {
         let next = self.decide(unit, &view, &mut asks);
         let (topics, wants) = view.finish();
 
+        let lacking = match &next {
+            Next::Stalled(..) => wants.iter().filter_map(Want::object_type).cloned().collect(),
+            Next::Planned(decided, _) if decided.situation.outgrows_schema => asks.types.clone(),
+            _ => Vec::new(),
+        };
+        if !lacking.is_empty() && self.awaits_definition(unit, &lacking) {
+            return;
+        }
         let mut reads = Vec::new();
         for want in wants {
             match want {
@@ -381,6 +389,7 @@ impl Engine<'_> {
         Decided { situation, admission, plan, commit }: &Decided,
         done: &[Step],
     ) {
+        self.note_definition(unit);
         let state = self.units.entry(unit.clone()).or_default();
         state.writes += done.len();
         if let Some(at) = state.commit_at.take() {

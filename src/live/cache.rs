@@ -31,6 +31,16 @@ pub enum News {
     Input(ObjectKey, Update<Arc<Value>>),
 }
 
+impl News {
+    /// For discovery's word that a type is served.
+    pub fn served(&self) -> Option<(&ObjectType, &Resource)> {
+        match self {
+            Self::Probed(object_type, Ok((Found::Served(resource), _))) => Some((object_type, resource)),
+            _ => None,
+        }
+    }
+}
+
 /// What a request showed of an object.
 pub struct Sighting {
     pub object_type: ObjectType,
@@ -149,6 +159,26 @@ impl Cache {
         self.probe_unless_within(object_type, PROBE_PAUSE);
     }
 
+    /// Like `want`, but an answer is sure to follow, after a pause in which the server can catch up.
+    pub fn want_again(&mut self, object_type: &ObjectType) {
+        if self.probes.get(object_type) != Some(&None) {
+            self.probe(object_type, PROBE_PAUSE / 2);
+        }
+    }
+
+    /// For a preview of a CRD that is yet to be written: takes the type to be served, with any field. Returns whether
+    /// that is new.
+    pub fn presume(&mut self, object_type: &ObjectType) -> bool {
+        let state = match self.world.type_state(object_type) {
+            Some(TypeState::Unserved(_)) => TypeState::Listed { whole: true, schema: None },
+            Some(TypeState::Listed { whole, schema }) => {
+                TypeState::Listed { whole: *whole, schema: schema.as_deref().map(Schema::opened) }
+            }
+            _ => return false,
+        };
+        !self.set_type(object_type, state).topics.is_empty()
+    }
+
     /// Looks again for other tools whose CRDs were not installed. Returns whether an answer is outstanding.
     pub fn recheck_custodians(&mut self) -> bool {
         let unserved = self.world.types().filter(|(_, state)| matches!(state, TypeState::Unserved(_)));
@@ -159,9 +189,12 @@ impl Cache {
     }
 
     fn probe_unless_within(&mut self, object_type: &ObjectType, pause: Duration) {
-        if self.probes.get(object_type).is_some_and(|last| last.is_none_or(|last| last.elapsed() < pause)) {
-            return;
+        if self.probes.get(object_type).is_none_or(|last| last.is_some_and(|last| last.elapsed() >= pause)) {
+            self.probe(object_type, Duration::ZERO);
         }
+    }
+
+    fn probe(&mut self, object_type: &ObjectType, delay: Duration) {
         self.probes.insert(object_type.clone(), None);
         if self.world.type_state(object_type).is_none() {
             self.world.set_type(object_type.clone(), TypeState::Listing);
@@ -169,6 +202,7 @@ impl Cache {
         let (discovery, news, object_type) = (self.discovery.clone(), self.news.clone(), object_type.clone());
         while self.tasks.try_join_next().is_some() {}
         self.tasks.spawn(async move {
+            tokio::time::sleep(delay).await;
             let probe = async {
                 let found = discovery.find(&object_type).await?;
                 let is_merged = matches!(found, Found::Served(_)) && !is_custodian(&object_type.key("", ""));
@@ -261,11 +295,7 @@ impl Cache {
                 }
             },
             Ok((Found::Served(resource), schema)) => {
-                let listed = TypeState::Listed {
-                    whole: is_watched_whole(&object_type),
-                    namespaced: resource.namespaced,
-                    schema,
-                };
+                let listed = TypeState::Listed { whole: is_watched_whole(&object_type), schema };
                 match self.feeds.get_mut(&object_type) {
                     Some(feed) => feed.listed = listed.clone(),
                     None => self.follow(&object_type, resource, listed.clone()),

@@ -21,7 +21,6 @@ pub enum TypeState {
     Listed {
         /// Otherwise only objects with this instance's label are watched.
         whole: bool,
-        namespaced: bool,
         schema: Option<Arc<Schema>>,
     },
     /// What `any_version` turned out to mean.
@@ -139,6 +138,16 @@ pub enum Want {
     Read(ObjectType, ObjectKey),
 }
 
+impl Want {
+    /// The type that is not known to be served.
+    pub fn object_type(&self) -> Option<&ObjectType> {
+        match self {
+            Self::Type(object_type) => Some(object_type),
+            Self::Read(..) => None,
+        }
+    }
+}
+
 /// Why a unit cannot be planned now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stall {
@@ -204,13 +213,6 @@ impl<'w> View<'w> {
     pub fn schema(&self, object_type: &ObjectType) -> Option<&'w Schema> {
         match self.world.types.get(object_type)? {
             TypeState::Listed { schema, .. } => schema.as_deref(),
-            _ => None,
-        }
-    }
-
-    pub fn is_namespaced(&self, object_type: &ObjectType) -> Option<bool> {
-        match self.world.types.get(object_type)? {
-            TypeState::Listed { namespaced, .. } => Some(*namespaced),
             _ => None,
         }
     }

@@ -44,7 +44,7 @@ pub(super) type Checked<T> = Result<Arc<T>, Vec<Problem>>;
 /// What decides a document's namespace beside the document itself.
 pub(super) struct Scopes<'a> {
     pub kubekit_namespace: &'a str,
-    /// Whether a CustomResourceDefinition in git makes this group and kind cluster-scoped.
+    /// Whether a CustomResourceDefinition, in git or else on the server, makes this group and kind cluster-scoped.
     pub defined_as_global: &'a (dyn Fn(&str, &str) -> bool + Sync),
 }
 

@@ -59,6 +59,8 @@ pub struct Catalog {
     fleet_namespace: String,
     /// The kinds that have a CustomResourceDefinition in git, and whether it makes them cluster-scoped.
     definitions: BTreeMap<(String, String), bool>,
+    /// The kinds that the server has without a namespace.
+    served_as_global: BTreeSet<(String, String)>,
     /// Files that were damaged at the start and have been since: what they held before is unknown.
     never_read: Option<BTreeSet<String>>,
     hidden: Option<Arc<Problem>>,
@@ -73,6 +75,7 @@ impl Catalog {
             fleet: FleetState::Absent,
             fleet_namespace: DEFAULT_FLEET_NAMESPACE.into(),
             definitions: BTreeMap::new(),
+            served_as_global: BTreeSet::new(),
             never_read: None,
             hidden: None,
         }
@@ -98,7 +101,31 @@ impl Catalog {
         let mut touched = Touched::default();
         self.index.replace(files, &mut touched);
         self.follow_definitions(&mut touched);
+        self.refresh(touched)
+    }
 
+    /// Takes in a kind's scope on the server, which counts where git has no CRD for it.
+    pub fn learn_scope(&mut self, group: &str, kind: &str, namespaced: bool) -> Invalidated {
+        let name = (group.to_owned(), kind.to_owned());
+        let was_global = self.is_global(&name);
+        match namespaced {
+            true => self.served_as_global.remove(&name),
+            false => self.served_as_global.insert(name.clone()),
+        };
+        let has_objects = |file: &File| file.entries.iter().any(|entry| entry.key.is(group, kind));
+        if was_global == self.is_global(&name) || !self.index.files.values().any(has_objects) {
+            return Invalidated::default();
+        }
+        let mut touched = Touched::default();
+        self.rescope(&BTreeSet::from([name]), &mut touched);
+        self.refresh(touched)
+    }
+
+    fn is_global(&self, name: &(String, String)) -> bool {
+        self.definitions.get(name).copied().unwrap_or_else(|| self.served_as_global.contains(name))
+    }
+
+    fn refresh(&mut self, touched: Touched) -> Invalidated {
         let before = (self.fleet.clone(), self.fleet_namespace.clone(), self.hidden.clone());
         self.follow_damage();
         self.follow_fleet();
@@ -169,9 +196,7 @@ impl Catalog {
     }
 
     fn with_scopes<T>(&self, work: impl FnOnce(&Scopes<'_>) -> T) -> T {
-        let defined_as_global = |group: &str, kind: &str| {
-            !self.definitions.is_empty() && self.definitions.get(&(group.into(), kind.into())) == Some(&true)
-        };
+        let defined_as_global = |group: &str, kind: &str| self.is_global(&(group.into(), kind.into()));
         work(&Scopes { kubekit_namespace: &self.options.namespace, defined_as_global: &defined_as_global })
     }
 
@@ -205,13 +230,18 @@ impl Catalog {
             let is_defined = self.index.list(&Topic::Definition(group, kind)).next().is_some();
             let now = is_defined.then(|| self.index.is_defined_as_global(group, kind));
             let name = (group.to_owned(), kind.to_owned());
+            let was_global = self.is_global(&name);
             let before = match now {
                 Some(global) => self.definitions.insert(name.clone(), global),
                 None => self.definitions.remove(&name),
             };
             touched.topics.extend((before != now).then(|| Topic::Definitions.tag()));
-            rescoped.extend(((before == Some(true)) != (now == Some(true))).then_some(name));
+            rescoped.extend((was_global != self.is_global(&name)).then_some(name));
         }
+        self.rescope(&rescoped, touched);
+    }
+
+    fn rescope(&mut self, rescoped: &BTreeSet<(String, String)>, touched: &mut Touched) {
         if rescoped.is_empty() {
             return;
         }
