@@ -36,12 +36,16 @@ fn insert(parent: &mut Value, desired: &Value, segment: &Segment) {
         (Segment::Entry(key), Value::Array(entries)) => {
             // Right after the nearest entry that comes before it in git.
             let wanted = desired.as_array().map_or(&[][..], Vec::as_slice);
-            let same_key = |a: &Value, b: &Value| key.keys().all(|field| a[field] == b[field]);
-            let place = segment.position(wanted).map_or(entries.len(), |index| {
+            // Git may leave a part of the key, such as a port's protocol, to the server's default.
+            let same_key =
+                |live: &Value, git: &Value| key.keys().all(|field| git[field].is_null() || live[field] == git[field]);
+            let entry = Value::Object(key.clone());
+            let index = segment.position(wanted).or_else(|| wanted.iter().position(|git| same_key(&entry, git)));
+            let place = index.map_or(entries.len(), |index| {
                 let mut earlier = wanted.iter().take(index).rev();
                 earlier.find_map(|before| entries.iter().position(|e| same_key(e, before))).map_or(0, |at| at + 1)
             });
-            entries.insert(place, Value::Object(key.clone()));
+            entries.insert(place, entry);
         }
         (Segment::Entry(key), _) => *parent = json!([key]),
     }
