@@ -52,10 +52,10 @@ fn g6_a_fleet_at_rest_costs_nothing_and_a_commit_costs_one_cluster() {
 
 #[test]
 fn d2_moving_a_folder_or_the_whole_path_writes_nothing() {
-    let specs = [Spec::nutanix("a"), Spec::plain("b")];
+    let specs = [Spec::nutanix("aa"), Spec::plain("bb")];
     let mut fleet = Scenario::running(&specs);
-    fleet.repo.git(&["mv", "clusters/a", "clusters/renamed"]).unwrap();
-    fleet.repo.git(&["mv", "clusters/b/cluster.yaml", "b.yml"]).unwrap();
+    fleet.repo.git(&["mv", "clusters/aa", "clusters/renamed"]).unwrap();
+    fleet.repo.git(&["mv", "clusters/bb/cluster.yaml", "bb.yml"]).unwrap();
     fleet.push_work_tree();
     fleet.settle();
     assert_eq!(fleet.requests(), NOTHING);
@@ -66,22 +66,22 @@ fn d2_moving_a_folder_or_the_whole_path_writes_nothing() {
     }
     fleet.push_work_tree();
     fleet.start(&["--path", "elsewhere"]);
-    wait_synced(&fleet, &["a", "b"]);
+    wait_synced(&fleet, &["aa", "bb"]);
     assert_eq!(attempts(&fleet), NOTHING);
 }
 
 #[test]
 fn a_local_repository_is_followed_without_polling() {
-    let a = Spec::plain("a");
+    let a = Spec::plain("aa");
     let mut fleet = Scenario::new([&a]);
     let path = fleet.repo.path();
     fleet.daemon =
         Some(fleet.plumbline().daemon(path.to_str().unwrap(), &["--bootstrap", "--poll-interval", "1h"]).unwrap());
-    wait_synced(&fleet, &["a"]);
+    wait_synced(&fleet, &["aa"]);
     for count in [4, 5] {
         fleet.repo.write_all(&a.count("md-0", count).files()).unwrap();
         fleet.repo.commit("Scale").unwrap();
-        wait_field(&fleet, "MachineDeployment", "a-md-0", "/spec/replicas", json!(count));
+        wait_field(&fleet, "MachineDeployment", "aa-md-0", "/spec/replicas", json!(count));
         fleet.repo.git(&["pack-refs", "--all"]).unwrap();
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_plan_has_its_documented_shape_and_exit_codes_and_is_what_then_happens() {
-    let (a, b) = (Spec::nutanix("a").count("md-0", 5), Spec::nutanix("b"));
+    let (a, b) = (Spec::nutanix("aa").count("md-0", 5), Spec::nutanix("bb"));
     let fleet = Scenario::synced([&a, &b]);
     let code = |arguments: &[&str]| fleet.run(&[&["plan"], arguments].concat()).code;
     assert_eq!(code(&["--exit-code"]), Some(0));
@@ -14,21 +14,21 @@ fn a_plan_has_its_documented_shape_and_exit_codes_and_is_what_then_happens() {
     assert!(shown.contains("replaces 5 machines in md-0: image changed"), "{shown}");
 
     let plan = fleet.plan();
-    let [cluster] = items(&plan["clusters"]) else { panic!("b has nothing to do: {plan:#}") };
+    let [cluster] = items(&plan["clusters"]) else { panic!("bb has nothing to do: {plan:#}") };
     let fields = |value: &Value, names: &[&str]| -> Value {
         names.iter().map(|name| value.get(name).cloned().unwrap()).collect()
     };
     assert_eq!(
         fields(cluster, &["namespace", "name", "machines", "deletesCluster", "holds"]),
-        json!(["eksa-system", "a", {"replace": 5, "add": 0, "remove": 0}, false, []])
+        json!(["eksa-system", "aa", {"replace": 5, "add": 0, "remove": 0}, false, []])
     );
     assert!(text(&cluster["id"]).len() == 10 && cluster["warnings"].is_array() && plan["errors"] == json!([]));
     let [create, patch] = items(&cluster["steps"]) else { panic!("{plan:#}") };
     let head = ["action", "kind", "namespace", "name", "hold"];
-    assert_eq!(fields(create, &head), json!(["create", "NutanixMachineTemplate", "eksa-system", "a-md-0-2", null]));
-    assert_eq!(fields(patch, &head), json!(["patch", "MachineDeployment", "eksa-system", "a-md-0", null]));
+    assert_eq!(fields(create, &head), json!(["create", "NutanixMachineTemplate", "eksa-system", "aa-md-0-2", null]));
+    assert_eq!(fields(patch, &head), json!(["patch", "MachineDeployment", "eksa-system", "aa-md-0", null]));
     let path = "/spec/template/spec/infrastructureRef/name";
-    let change = json!({"path": path, "from": "a-md-0-1", "to": "a-md-0-2", "cause": "git", "manager": null});
+    let change = json!({"path": path, "from": "aa-md-0-1", "to": "aa-md-0-2", "cause": "git", "manager": null});
     assert_eq!(patch["changes"], json!([change]));
 
     fleet.repo.write("broken/c.yaml", "kind: Cluster\nspec: [").unwrap();
@@ -40,12 +40,12 @@ fn a_plan_has_its_documented_shape_and_exit_codes_and_is_what_then_happens() {
 
     fleet.sync();
     assert_eq!(fleet.write_requests()[1].body, patch["patch"]);
-    assert_eq!(fleet.replaced(), ["a/md-0: 5"]);
+    assert_eq!(fleet.replaced(), ["aa/md-0: 5"]);
 }
 
 #[test]
 fn a_plan_needs_only_read_access_and_no_installation() {
-    let fleet = Scenario::on(Options::default().lease().unwrap(), [&Spec::nutanix("a")]);
+    let fleet = Scenario::on(Options::default().lease().unwrap(), [&Spec::nutanix("aa")]);
     let reader = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

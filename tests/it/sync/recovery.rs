@@ -7,25 +7,25 @@ use super::*;
 const POOL: &str = "MachineDeployment";
 
 fn scale_down_by_hand(fleet: &Scenario) {
-    fleet.edit_as("kubectl-scale", POOL, "a-md-0", json!({"spec": {"replicas": 1}}));
+    fleet.edit_as("kubectl-scale", POOL, "aa-md-0", json!({"spec": {"replicas": 1}}));
 }
 
 /// Changes the Cluster's label `env` by hand, in such a way that no watch tells of it.
 fn relabel_unseen(fleet: &Scenario) {
     let loss = fleet.proxy.drop_events(|event| event["object"]["kind"] == "Cluster");
-    fleet.edit_as("kubectl-label", "Cluster", "a", json!({"metadata": {"labels": {"env": "dev"}}}));
-    let is_repaired = || fleet.get("Cluster", "a")["metadata"]["labels"]["env"] == "prod";
+    fleet.edit_as("kubectl-label", "Cluster", "aa", json!({"metadata": {"labels": {"env": "dev"}}}));
+    let is_repaired = || fleet.get("Cluster", "aa")["metadata"]["labels"]["env"] == "prod";
     wait_until("the event is lost, or a list came first", || loss.hits() > 0 || is_repaired()).unwrap();
 }
 
 fn wait_label_repaired(fleet: &Scenario) {
-    wait_field(fleet, "Cluster", "a", "/metadata/labels/env", json!("prod"));
-    fleet.wait_phase("a", "Synced");
+    wait_field(fleet, "Cluster", "aa", "/metadata/labels/env", json!("prod"));
+    fleet.wait_phase("aa", "Synced");
 }
 
 #[test]
 fn m8_a_lost_event_heals_at_the_next_conflict_expiry_broken_connection_or_resync() {
-    let a = Spec::plain("a").label("env", "prod");
+    let a = Spec::plain("aa").label("env", "prod");
     let mut fleet = Scenario::running([&a]);
     relabel_unseen(&fleet);
     fleet.wait_quiet();
@@ -46,32 +46,32 @@ fn m8_a_lost_event_heals_at_the_next_conflict_expiry_broken_connection_or_resync
     fleet.settle();
     relabel_unseen(&fleet);
     wait_label_repaired(&fleet);
-    assert_eq!(fleet.writes(), ["patch clusters a"; 4]);
+    assert_eq!(fleet.writes(), ["patch clusters aa"; 4]);
 }
 
 #[test]
 fn m8_an_etcd_restore_converges_unaided() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let mut fleet = Scenario::on(with_records(Options::default()).fresh().unwrap(), [&a]);
     fleet.start(&["--bootstrap"]);
-    wait_synced(&fleet, &["a"]);
+    wait_synced(&fleet, &["aa"]);
     let snapshot = fleet.lab.snapshot_etcd().unwrap();
     let commit = fleet.push(&a.count("md-0", 5).pool("md-1", 1));
-    wait_field(&fleet, POOL, "a-md-1", "/spec/replicas", json!(1));
-    wait_synced(&fleet, &["a"]);
+    wait_field(&fleet, POOL, "aa-md-1", "/spec/replicas", json!(1));
+    wait_synced(&fleet, &["aa"]);
 
     fleet.lab.restore_etcd(&snapshot).unwrap();
-    wait_field(&fleet, POOL, "a-md-0", "/spec/replicas", json!(5));
-    wait_field(&fleet, POOL, "a-md-1", "/spec/replicas", json!(1));
-    wait_until("the record is current", || fleet.status("a")["revision"] == commit).unwrap();
+    wait_field(&fleet, POOL, "aa-md-0", "/spec/replicas", json!(5));
+    wait_field(&fleet, POOL, "aa-md-1", "/spec/replicas", json!(1));
+    wait_until("the record is current", || fleet.status("aa")["revision"] == commit).unwrap();
     scale_down_by_hand(&fleet);
-    wait_field(&fleet, POOL, "a-md-0", "/spec/replicas", json!(5));
-    wait_synced(&fleet, &["a"]);
+    wait_field(&fleet, POOL, "aa-md-0", "/spec/replicas", json!(5));
+    wait_synced(&fleet, &["aa"]);
 }
 
 #[test]
 fn an_answer_that_is_lost_repeats_no_write() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let fleet = Scenario::running([&a]);
     let losses = ["create", "patch", "delete"].map(|verb| {
         let matches = move |request: &Request| request.verb == verb && request.is_write() && !request.is_bookkeeping();
@@ -79,11 +79,11 @@ fn an_answer_that_is_lost_repeats_no_write() {
     });
     fleet.push(&a.image("md-0", "new"));
     losses.iter().for_each(|loss| loss.wait_hit().unwrap());
-    wait_synced(&fleet, &["a"]);
+    wait_synced(&fleet, &["aa"]);
     let expected = [
-        "create nutanixmachinetemplates a-md-0-2",
-        "patch machinedeployments a-md-0",
-        "delete nutanixmachinetemplates a-md-0-1",
+        "create nutanixmachinetemplates aa-md-0-2",
+        "patch machinedeployments aa-md-0",
+        "delete nutanixmachinetemplates aa-md-0-1",
     ];
     assert_eq!(fleet.writes(), expected);
 }
@@ -125,14 +125,14 @@ fn contents(objects: &[Value]) -> Vec<Value> {
 
 #[test]
 fn a_removed_label_base_or_object_comes_back_and_replaces_no_machine() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let mut fleet = Scenario::running([&a]);
     let objects = own_objects(&fleet);
     let is_marked = |object: &Value| object["metadata"]["annotations"][BASE].is_string();
     let wait_whole = |fleet: &Scenario| {
         let is_whole = |now: Vec<Value>| now.iter().all(is_marked) && contents(&now) == contents(&objects);
         wait_until("every object is as it was", || is_whole(own_objects(fleet))).unwrap();
-        wait_synced(fleet, &["a"]);
+        wait_synced(fleet, &["aa"]);
     };
     for removal in [json!({"labels": {INSTANCE: null}}), json!({"annotations": {BASE: null}})] {
         for (kind, name) in objects.iter().map(kind_and_name) {
@@ -150,14 +150,14 @@ fn a_removed_label_base_or_object_comes_back_and_replaces_no_machine() {
     assert_restart_is_quiet(&mut fleet);
 
     fleet.push(&a.image("md-0", "new"));
-    wait_synced(&fleet, &["a"]);
-    assert_eq!(fleet.replaced(), ["a/md-0: 3"], "the bases work again");
+    wait_synced(&fleet, &["aa"]);
+    assert_eq!(fleet.replaced(), ["aa/md-0: 3"], "the bases work again");
 }
 
 #[test]
 fn a_restored_copy_is_no_drift_and_later_edits_of_it_are() {
-    let mut fleet = Scenario::synced([&Spec::nutanix("a")]);
-    fleet.edit_as("manager", "KubeadmControlPlane", "a", json!({"spec": {"kubeadmConfigSpec": {"verbosity": 2}}}));
+    let mut fleet = Scenario::synced([&Spec::nutanix("aa")]);
+    fleet.edit_as("manager", "KubeadmControlPlane", "aa", json!({"spec": {"kubeadmConfigSpec": {"verbosity": 2}}}));
     fleet.sim = plumbline_lab::Simulator::idle(&fleet.api);
     let objects = own_objects(&fleet);
     for object in &objects {
@@ -166,7 +166,7 @@ fn a_restored_copy_is_no_drift_and_later_edits_of_it_are() {
         fleet.api.as_manager("velero").create(&without_server_fields(object.clone())).unwrap();
     }
     fleet.start(&[]);
-    wait_synced(&fleet, &["a"]);
+    wait_synced(&fleet, &["aa"]);
     assert_eq!(contents(&own_objects(&fleet)), contents(&objects));
     assert_eq!(fleet.metrics().sum("plumbline_drift_detected_total", &[]), 0.0);
     assert_restart_is_quiet(&mut fleet);
@@ -174,11 +174,11 @@ fn a_restored_copy_is_no_drift_and_later_edits_of_it_are() {
     fleet.edit_as(
         "hotfix-script",
         "KubeadmControlPlane",
-        "a",
+        "aa",
         json!({"spec": {"kubeadmConfigSpec": {"bootCommands": ["true"]}}}),
     );
-    fleet.wait_phase("a", "Drifted");
-    assert_eq!(items(&fleet.status("a")["drift"]).len(), 1);
+    fleet.wait_phase("aa", "Drifted");
+    assert_eq!(items(&fleet.status("aa")["drift"]).len(), 1);
 }
 
 #[track_caller]
@@ -199,8 +199,8 @@ fn assert_fails_with(fleet: &Scenario, cluster: &str, words: &[&str]) {
 #[test]
 fn a_server_with_only_v1beta1_is_an_error_that_says_so() {
     let old = Spec::new("old", fleet::Format::PlainV1Beta1);
-    let fleet = Scenario::on(with_records(Options::v1beta1()).lease().unwrap(), [&Spec::nutanix("a"), &old]);
-    assert_fails_with(&fleet, "a", &["only as", "v1beta1", "Cluster API 1.11"]);
+    let fleet = Scenario::on(with_records(Options::v1beta1()).lease().unwrap(), [&Spec::nutanix("aa"), &old]);
+    assert_fails_with(&fleet, "aa", &["only as", "v1beta1", "Cluster API 1.11"]);
     assert_eq!(fleet.names("Cluster"), ["old"]);
 }
 
@@ -215,35 +215,35 @@ fn a_missing_crd_or_field_fails_the_clusters_that_need_it_until_it_is_installed(
     fleet::merge(machines.pointer_mut(fields).unwrap(), &json!({"gpus": null}));
     let name = text(&machines["metadata"]["name"]).to_owned();
     let gpu = Spec::nutanix("gpu").machine("md-0", json!({"gpus": [{"type": "name", "name": "Ampere 40"}]}));
-    let specs = [Spec::nutanix("a"), Spec::nutanix("e").external_etcd(), gpu];
+    let specs = [Spec::nutanix("aa"), Spec::nutanix("ee").external_etcd(), gpu];
     let mut fleet = Scenario::on(with_records(Options::bare().crds(others)).fresh().unwrap(), &specs);
-    assert_fails_with(&fleet, "e", &["no CRD for EtcdadmCluster"]);
+    assert_fails_with(&fleet, "ee", &["no CRD for EtcdadmCluster"]);
     assert_fails_with(&fleet, "gpu", &["has no field spec.template.spec.gpus"]);
-    assert_eq!(fleet.names("Cluster"), ["a"]);
+    assert_eq!(fleet.names("Cluster"), ["aa"]);
 
     fleet.start(&[]);
     fleet.settle();
     fleet.lab.install(&etcd).unwrap();
     fleet.api.merge("CustomResourceDefinition", &name, json!({"spec": with_gpus})).unwrap();
-    wait_until("both are created", || fleet.names("Cluster") == ["a", "e", "gpu"]).unwrap();
+    wait_until("both are created", || fleet.names("Cluster") == ["aa", "ee", "gpu"]).unwrap();
     fleet.wait_phase("gpu", "Synced");
 }
 
 #[test]
 fn missing_credentials_fail_the_clusters_that_need_them_until_they_are_there() {
-    let mut fleet = Scenario::new([&Spec::nutanix("a"), &Spec::vsphere("b")]);
+    let mut fleet = Scenario::new([&Spec::nutanix("aa"), &Spec::vsphere("bb")]);
     fleet.api.delete("Secret", "nutanix-credentials").unwrap();
-    assert_fails_with(&fleet, "a", &["Secret eksa-system/nutanix-credentials"]);
-    assert_eq!(fleet.names("Cluster"), ["b"]);
+    assert_fails_with(&fleet, "aa", &["Secret eksa-system/nutanix-credentials"]);
+    assert_eq!(fleet.names("Cluster"), ["bb"]);
 
     fleet.start(&[]);
     fleet.settle();
     fleet.api.apply(&fleet::credentials(fleet::PASSWORD)[0]).unwrap();
-    wait_synced(&fleet, &["a", "b"]);
+    wait_synced(&fleet, &["aa", "bb"]);
 
     fleet.mark();
     fleet.api.delete("Secret", "nutanix-credentials").unwrap();
-    fleet.wait_phase("a", "Failed");
+    fleet.wait_phase("aa", "Failed");
     fleet.wait_quiet();
     assert_eq!(fleet.writes(), NOTHING, "the copies stay");
 }

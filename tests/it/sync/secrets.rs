@@ -16,7 +16,7 @@ fn traces(fleet: &Scenario) -> String {
         kinds.into_iter().flat_map(|kind| fleet.api.list(kind).unwrap()).map(|object| object["metadata"].clone());
     let stored: String = stored.chain(metadata).map(|value| value.to_string()).collect();
     let status =
-        [&["status"][..], &["status", "a"], &["status", "-o", "json"]].map(|command| fleet.run(command).text());
+        [&["status"][..], &["status", "aa"], &["status", "-o", "json"]].map(|command| fleet.run(command).text());
     [stored, status.concat(), fleet.daemon().log(), fleet.metrics().text].concat()
 }
 
@@ -40,7 +40,7 @@ fn verbose(fleet: &Scenario) -> Plumbline {
 #[test]
 fn s1_a_faulty_secret_shows_its_values_nowhere() {
     const MARKER: &str = "marker-of-a-secret";
-    let mut fleet = Scenario::new([&Spec::plain("a")]);
+    let mut fleet = Scenario::new([&Spec::plain("aa")]);
     let faults = [
         ("unknown-field", "", "strngData: {b: VALUE}"),
         ("wrong-type", "", "data: {b: [VALUE]}"),
@@ -85,7 +85,7 @@ fn s1_a_registry_password_in_a_control_planes_files_shows_nowhere_before_or_afte
     const PASSWORDS: [&str; 2] = ["first-registry-password", "second-registry-password"];
     let mirror = |port: &str| {
         let mirror = json!({"endpoint": "mirror.example.com", "port": port, "authenticate": true});
-        Spec::nutanix("a").patch("Cluster", json!({"spec": {"registryMirrorConfiguration": mirror}}))
+        Spec::nutanix("aa").patch("Cluster", json!({"spec": {"registryMirrorConfiguration": mirror}}))
     };
     let mut fleet = Scenario::new([&mirror("443")]);
     let set_password = |fleet: &Scenario, password: &str| {
@@ -97,28 +97,28 @@ fn s1_a_registry_password_in_a_control_planes_files_shows_nowhere_before_or_afte
             .unwrap();
     };
     let has_password = |fleet: &Scenario, password: &str| {
-        fleet.get("KubeadmControlPlane", "a").to_string().contains(&BASE64_STANDARD.encode(format!("ci:{password}")))
+        fleet.get("KubeadmControlPlane", "aa").to_string().contains(&BASE64_STANDARD.encode(format!("ci:{password}")))
     };
     set_password(&fleet, PASSWORDS[0]);
     let mut shown = previews(&fleet);
     fleet.daemon = Some(verbose(&fleet).daemon(&fleet.repo.url(), &["--bootstrap"]).unwrap());
-    wait_synced(&fleet, &["a"]);
+    wait_synced(&fleet, &["aa"]);
     assert!(has_password(&fleet, PASSWORDS[0]));
 
     fleet.mark();
     set_password(&fleet, PASSWORDS[1]);
-    fleet.wait_hold("a", "Inherited");
+    fleet.wait_hold("aa", "Inherited");
     assert_eq!(fleet.replaced(), NOTHING, "no commit asked for it");
     shown += &(previews(&fleet) + &traces(&fleet));
     assert!(shown.contains("hosts.toml") && shown.contains("(masked)"));
 
     // Drift quotes the live file, which has the password that no input has any more.
-    let files = fleet.get("KubeadmControlPlane", "a")["spec"]["kubeadmConfigSpec"]["files"].clone();
+    let files = fleet.get("KubeadmControlPlane", "aa")["spec"]["kubeadmConfigSpec"]["files"].clone();
     let mut copy = items(&files).iter().find(|file| text(&file["path"]).ends_with("hosts.toml")).unwrap().clone();
     copy["path"] = "/root/hosts.toml".into();
     let addition = json!([{"op": "add", "path": "/spec/kubeadmConfigSpec/files/-", "value": copy}]);
-    fleet.api.as_manager("kubectl-edit").patch("KubeadmControlPlane", "a", addition).unwrap();
-    wait_until("the drift is reported", || fleet.status("a")["driftedObjects"] == 1).unwrap();
+    fleet.api.as_manager("kubectl-edit").patch("KubeadmControlPlane", "aa", addition).unwrap();
+    wait_until("the drift is reported", || fleet.status("aa")["driftedObjects"] == 1).unwrap();
     fleet.repo.write_all(&mirror("8443").files()).unwrap();
     shown += &(previews(&fleet) + &traces(&fleet));
     fleet.push_work_tree();
@@ -131,7 +131,7 @@ fn s1_a_registry_password_in_a_control_planes_files_shows_nowhere_before_or_afte
 #[test]
 fn s3_copies_follow_rotated_credentials_and_no_machine_is_replaced() {
     const ROTATED: &str = r#"rotated "pass\word" $(x)"#;
-    let mut fleet = Scenario::running([&Spec::nutanix("a"), &Spec::vsphere("b")]);
+    let mut fleet = Scenario::running([&Spec::nutanix("aa"), &Spec::vsphere("bb")]);
     let holders = |fleet: &Scenario, part: &str| -> Vec<String> {
         let has_part = |secret: &Value| {
             let content = secret_text(secret);
@@ -147,11 +147,11 @@ fn s3_copies_follow_rotated_credentials_and_no_machine_is_replaced() {
 
     fleet::credentials(ROTATED).iter().for_each(|secret| drop(fleet.api.apply(secret).unwrap()));
     wait_until("every copy follows", || holders(&fleet, "rotated ") == before).unwrap();
-    wait_synced(&fleet, &["a", "b"]);
+    wait_synced(&fleet, &["aa", "bb"]);
     assert_eq!(holders(&fleet, fleet::PASSWORD), NOTHING);
     assert!(fleet.writes().iter().all(|write| write.starts_with("patch secrets")), "{:#?}", fleet.writes());
     assert_eq!(fleet.replaced(), NOTHING);
-    let copy: Value = serde_json::from_str(&secret_text(&fleet.get("Secret", "capx-a"))).unwrap();
+    let copy: Value = serde_json::from_str(&secret_text(&fleet.get("Secret", "capx-aa"))).unwrap();
     assert_eq!(copy[0]["data"]["prismCentral"]["password"], ROTATED);
     [fleet::PASSWORD, r#"rotated "pass"#].iter().for_each(|password| assert_hidden(password, &traces(&fleet)));
     assert_restart_is_quiet(&mut fleet);
