@@ -141,6 +141,7 @@ pub async fn run(
         tokio::spawn(report_commits(host, reporter.outcome.subscribe()));
     }
 
+    let mut is_first_term = true;
     loop {
         let leadership: Leadership = tokio::select! {
             leadership = elector.acquire() => leadership,
@@ -151,7 +152,8 @@ pub async fn run(
         tracing::info!(instance = kube.instance, "leading");
         reporter.beat(false);
         metrics.set_leader(true);
-        let (purpose, api) = (Purpose::Run { resync: args.resync_interval }, api.leading(leadership.guard()));
+        let (purpose, api) =
+            (Purpose::Run { resync: args.resync_interval, is_first_term }, api.leading(leadership.guard()));
         let mut engine = Engine::new(purpose, engine_args, kube, api, metrics.clone(), &mut repository, &mut reporter);
         let relay = async {
             loop {
@@ -172,6 +174,7 @@ pub async fn run(
             return result;
         }
         tracing::warn!("no longer leading");
+        is_first_term = false;
         *health.lock() = Health::Standby;
     }
 }

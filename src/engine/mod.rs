@@ -32,7 +32,7 @@ use self::queue::{Priority, Queue};
 use self::records::{Records, Written};
 use self::repository::Fetched;
 use self::units::UnitState;
-use crate::live::{Api, Cache, KubeArgs, News, Stir, Update};
+use crate::live::{Api, Cache, Freshness, KubeArgs, News, Stir, Update};
 use crate::model::{ClusterSyncStatus, Commit, ObjectType, Phase, UnitId};
 use crate::plan::{Ledger, Topic};
 use crate::report::Metrics;
@@ -71,7 +71,7 @@ pub enum Purpose {
     /// Ends when nothing more can be written now, or with `wait` when rollouts have ended too.
     Sync { wait: bool },
     /// Never ends, and lists everything again at this interval.
-    Run { resync: Duration },
+    Run { resync: Duration, is_first_term: bool },
 }
 
 /// What the engine tells as it goes.
@@ -143,7 +143,13 @@ impl<'a> Engine<'a> {
         repository: &'a mut Repository,
         observer: &'a mut dyn Observer,
     ) -> Self {
-        let (cache, news) = Cache::new(api.clone(), &kube.instance, purpose != Purpose::Plan);
+        let freshness = match purpose {
+            Purpose::Plan => Freshness::Once,
+            // A later term may follow a restore of etcd, which leaves the server's cache ahead of it.
+            Purpose::Run { is_first_term: true, .. } => Freshness::CatchingUp,
+            Purpose::Run { .. } | Purpose::Sync { .. } => Freshness::Current,
+        };
+        let (cache, news) = Cache::new(api.clone(), &kube.instance, freshness);
         let (sender, events) = mpsc::unbounded_channel();
         Self {
             purpose,
@@ -281,7 +287,7 @@ impl<'a> Engine<'a> {
                 std::panic::resume_unwind(panic);
             }
         }
-        if matches!(self.purpose, Purpose::Run { resync } if resynced.elapsed() >= resync) {
+        if matches!(self.purpose, Purpose::Run { resync, .. } if resynced.elapsed() >= resync) {
             *resynced = Instant::now();
             self.cache.relist();
         }

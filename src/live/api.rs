@@ -43,6 +43,16 @@ impl ApiError {
         Self { code: 0, message: format!("no answer from the API server: {}", error.into().root_cause()) }
     }
 
+    /// serde's own message may quote a value.
+    pub(super) fn unreadable(error: serde_json::Error) -> Self {
+        match error.is_io() {
+            true => Self::unanswered(error),
+            false => {
+                Self { code: 0, message: format!("the API server's answer is unreadable at column {}", error.column()) }
+            }
+        }
+    }
+
     pub(super) fn of_status(code: u16, status: &Value) -> Self {
         let message =
             status["message"].as_str().map_or_else(|| format!("the API server answered {code}"), str::to_owned);
@@ -112,17 +122,10 @@ impl Api {
         }
     }
 
-    pub async fn list(&self, path: &str) -> Result<Bytes, ApiError> {
-        self.call("list", Method::GET, path, None).await
-    }
-
-    pub async fn watch(&self, path: &str) -> Result<Body, ApiError> {
-        let opened =
-            timeout(TIMEOUT, self.send("watch", Method::GET, path, Vec::new())).await.map_err(ApiError::unanswered)?;
-        match opened? {
-            response if response.status().is_success() => Ok(response.into_body()),
-            response => Err(ApiError::of_status(response.status().as_u16(), &Value::Null)),
-        }
+    /// The body of a list or a watch, as it arrives.
+    pub async fn stream(&self, verb: &str, path: &str) -> Result<Body, ApiError> {
+        let patience = if verb == "list" { LIST_TIMEOUT } else { TIMEOUT };
+        timeout(patience, self.open(verb, Method::GET, path, None)).await.map_err(ApiError::unanswered)?
     }
 
     pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
@@ -138,35 +141,32 @@ impl Api {
         decode(&self.call("delete", Method::DELETE, path, Some(options)).await?)
     }
 
-    /// Waits out the server's back-pressure, and returns every other failure.
     async fn call(&self, verb: &str, method: Method, path: &str, body: Option<&Value>) -> Result<Bytes, ApiError> {
-        let deadline = Instant::now() + if verb == "list" { LIST_TIMEOUT } else { TIMEOUT };
+        let exchange =
+            async { self.open(verb, method, path, body).await?.collect_bytes().await.map_err(ApiError::unanswered) };
+        timeout(TIMEOUT, exchange).await.map_err(ApiError::unanswered)?
+    }
+
+    /// Waits out the server's back-pressure, and returns every other failure. A request with a body is a write.
+    async fn open(&self, verb: &str, method: Method, path: &str, body: Option<&Value>) -> Result<Body, ApiError> {
+        let began = Instant::now();
         loop {
-            let mut left = deadline.saturating_duration_since(Instant::now());
-            if body.is_some() {
-                let leads = self.guard.as_ref().and_then(Guard::remaining);
-                left =
-                    left.min(leads.ok_or_else(|| ApiError { code: 0, message: "this process does not lead".into() })?);
-            }
-            let exchange = async {
-                let payload = body.map(serde_json::to_vec).transpose().map_err(ApiError::unanswered)?;
-                let (head, body) =
-                    self.send(verb, method.clone(), path, payload.unwrap_or_default()).await?.into_parts();
-                Ok((head, body.collect_bytes().await.map_err(ApiError::unanswered)?))
-            };
-            let (head, bytes) = timeout(left, exchange).await.map_err(ApiError::unanswered)??;
+            let payload = body.map(serde_json::to_vec).transpose().map_err(ApiError::unanswered)?;
+            let leads = || self.guard.as_ref().and_then(Guard::remaining);
+            let left = if body.is_some() { leads() } else { Some(Duration::MAX) };
+            let left = left.ok_or_else(|| ApiError { code: 0, message: "this process does not lead".into() })?;
+            let sent = timeout(left, self.send(verb, method.clone(), path, payload.unwrap_or_default()));
+            let (head, answer) = sent.await.map_err(ApiError::unanswered)??.into_parts();
             if head.status.is_success() {
-                return Ok(bytes);
+                return Ok(answer);
             }
+            let status = serde_json::from_slice(&answer.collect_bytes().await.unwrap_or_default()).unwrap_or_default();
             let seconds =
                 head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
             let pause =
                 Duration::from_secs(seconds.unwrap_or(1).into()) + Duration::from_millis(fastrand::u64(20..200));
-            if head.status != http::StatusCode::TOO_MANY_REQUESTS || Instant::now() + pause >= deadline {
-                return Err(ApiError::of_status(
-                    head.status.as_u16(),
-                    &serde_json::from_slice(&bytes).unwrap_or_default(),
-                ));
+            if head.status != http::StatusCode::TOO_MANY_REQUESTS || began.elapsed() + pause >= TIMEOUT {
+                return Err(ApiError::of_status(head.status.as_u16(), &status));
             }
             sleep(pause).await;
         }
@@ -187,9 +187,6 @@ fn write_path(path: &str, dry_run: bool) -> String {
     format!("{path}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" })
 }
 
-/// serde's own message may quote a value.
 pub(super) fn decode<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
-    let unreadable =
-        |error: serde_json::Error| format!("the API server's answer is unreadable at column {}", error.column());
-    serde_json::from_slice(bytes).map_err(|error| ApiError { code: 0, message: unreadable(error) })
+    serde_json::from_slice(bytes).map_err(ApiError::unreadable)
 }

@@ -61,6 +61,16 @@ pub struct Stir {
     pub is_bulk: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// Everything is read once, as it is now.
+    Once,
+    /// Read as it is now, and then watched.
+    Current,
+    /// Read from the server's own cache, which the watches then bring up to date.
+    CatchingUp,
+}
+
 struct Feed {
     resource: Resource,
     /// What the type's state is while it is listed.
@@ -84,6 +94,7 @@ pub struct Cache {
     probes: HashMap<ObjectType, Option<Instant>>,
     inputs: HashMap<ObjectKey, Result<Input, String>>,
     relists: Option<watch::Sender<()>>,
+    freshness: Freshness,
     news: mpsc::UnboundedSender<News>,
     tasks: JoinSet<()>,
 }
@@ -96,8 +107,7 @@ fn is_watched_whole(object_type: &ObjectType) -> bool {
 }
 
 impl Cache {
-    /// Without `follows`, everything is read once.
-    pub fn new(api: Api, instance: &str, follows: bool) -> (Self, mpsc::UnboundedReceiver<News>) {
+    pub fn new(api: Api, instance: &str, freshness: Freshness) -> (Self, mpsc::UnboundedReceiver<News>) {
         let (news, receiver) = mpsc::unbounded_channel();
         let cache = Self {
             world: World::default(),
@@ -107,7 +117,8 @@ impl Cache {
             feeds: HashMap::new(),
             probes: HashMap::new(),
             inputs: HashMap::new(),
-            relists: follows.then(|| watch::Sender::new(())),
+            relists: (freshness != Freshness::Once).then(|| watch::Sender::new(())),
+            freshness,
             news,
             tasks: JoinSet::new(),
         };
@@ -126,6 +137,7 @@ impl Cache {
     ) -> Follower<T> {
         let relists = self.relists.as_ref().map(watch::Sender::subscribe);
         Follower {
+            may_lag: false,
             api: self.api.clone(),
             object_type: object_type.clone(),
             collection,
@@ -314,6 +326,7 @@ impl Cache {
         let mut follower = self.follower(object_type, resource.collection(""), move |object| {
             LiveObject::new(&object, &instance).map(Arc::new)
         });
+        follower.may_lag = self.freshness == Freshness::CatchingUp;
         if !is_watched_whole(object_type) {
             follower.selector = format!("labelSelector={}", escape(&format!("{INSTANCE_LABEL}={}", self.instance)));
         }

@@ -6,9 +6,10 @@ pub mod connect;
 mod discovery;
 pub mod lease;
 mod openapi;
+mod page;
 mod watch;
 
 pub use api::{Api, ApiError, Resource};
-pub use cache::{Cache, News, Sighting, Stir};
+pub use cache::{Cache, Freshness, News, Sighting, Stir};
 pub use connect::KubeArgs;
 pub use watch::{Follower, Update};

@@ -6,11 +6,11 @@ use std::time::Duration;
 use http_body_util::BodyExt as _;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::api::{Api, ApiError, decode, escape};
+use super::page;
 use crate::model::ObjectType;
 use crate::source::Backoff;
 
@@ -42,13 +42,9 @@ pub struct Follower<T> {
     pub convert: Arc<dyn Fn(Value) -> Option<T> + Send + Sync>,
     /// Asks for a routine list. `None` to list once and not watch.
     pub relists: Option<watch::Receiver<()>>,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Value,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    /// The first list may come from the server's cache, which costs it far less than etcd and lags no more than a
+    /// watch does. A later one never does: it is the cache that may have gone wrong.
+    pub may_lag: bool,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +60,8 @@ impl<T: Send + 'static> Follower<T> {
         loop {
             relists.iter_mut().for_each(watch::Receiver::mark_unchanged);
             tell(Update::Listing { is_routine });
-            let version = match self.list().await {
+            let may_lag = std::mem::take(&mut self.may_lag);
+            let version = match self.list(may_lag).await {
                 Ok((objects, version)) => {
                     tell(Update::Listed { objects, version: version.parse().unwrap_or(0) });
                     Some(version)
@@ -91,33 +88,32 @@ impl<T: Send + 'static> Follower<T> {
         }
     }
 
-    async fn list(&self) -> Result<(Vec<T>, String), ApiError> {
-        let (mut pages, mut next) = (Vec::new(), String::new());
-        let version = loop {
-            let bytes = self
+    async fn list(&self, may_lag: bool) -> Result<(Vec<T>, String), ApiError> {
+        let (mut all, mut position) =
+            (Vec::new(), if may_lag { "resourceVersion=0".to_owned() } else { String::new() });
+        loop {
+            let body = self
                 .api
-                .list(&format!("{}?limit={PAGE}&continue={}&{}", self.collection, escape(&next), self.selector))
+                .stream("list", &format!("{}?limit={PAGE}&{position}&{}", self.collection, self.selector))
                 .await?;
             let (convert, object_type) = (self.convert.clone(), self.object_type.clone());
             let read = tokio::task::spawn_blocking(move || {
-                let page: Page<'_> = decode(&bytes)?;
-                let objects = page.items.into_iter().flatten().map(|item| {
-                    let mut object: serde_json::Map<_, _> = decode(item.get().as_bytes())?;
+                let mut objects = Vec::new();
+                let metadata = page::read(body, &mut |mut object| {
                     // The items of a built-in type's list lack these.
                     object.insert("apiVersion".into(), object_type.api_version.as_str().into());
                     object.insert("kind".into(), object_type.kind.as_str().into());
-                    Ok(convert(object.into()))
-                });
-                Ok((objects.filter_map(Result::transpose).collect::<Result<Vec<_>, ApiError>>()?, page.metadata))
+                    objects.extend(convert(object.into()));
+                })?;
+                Ok((objects, metadata))
             });
             let (objects, metadata) = read.await.map_err(ApiError::unanswered)??;
-            pages.extend(objects);
+            all.extend(objects);
             match metadata["continue"].as_str().filter(|token| !token.is_empty()) {
-                Some(token) => token.clone_into(&mut next),
-                None => break metadata["resourceVersion"].as_str().unwrap_or_default().to_owned(),
+                Some(token) => position = format!("continue={}", escape(token)),
+                None => return Ok((all, metadata["resourceVersion"].as_str().unwrap_or_default().to_owned())),
             }
-        };
-        Ok((pages, version))
+        }
     }
 
     /// Returns when it can no longer vouch for the events.
@@ -134,7 +130,7 @@ impl<T: Send + 'static> Follower<T> {
         let ends = Instant::now() + Duration::from_secs(seconds);
         let query =
             format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}", escape(version));
-        let mut body = self.api.watch(&format!("{}?{query}&{}", self.collection, self.selector)).await?;
+        let mut body = self.api.stream("watch", &format!("{}?{query}&{}", self.collection, self.selector)).await?;
         let mut line = Vec::new();
         while let Some(frame) = timeout_at(ends + GRACE, body.frame()).await.map_err(ApiError::unanswered)? {
             let data = frame.map_err(ApiError::unanswered)?.into_data().unwrap_or_default();

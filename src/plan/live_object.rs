@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::packed::Packed;
 use crate::diff::Base;
 use crate::kinds::{self, Progress, Role};
 use crate::model::{BASE_ANNOTATION, CLUSTER_NAME_LABEL, INSTANCE_LABEL, ObjectKey, ObjectType, UnitId};
@@ -67,7 +68,7 @@ pub struct LiveObject {
     /// Of all that planning reads: an update that leaves it equal wakes nobody.
     pub(super) fingerprint: u64,
     pub(super) topics: Box<[Topic]>,
-    packed: Box<[u8]>,
+    packed: Packed,
 }
 
 impl LiveObject {
@@ -82,15 +83,14 @@ impl LiveObject {
             resource_version: metadata["resourceVersion"].as_str().and_then(|text| text.parse().ok()).unwrap_or(0),
             fingerprint: fingerprint(&key, object),
             topics: topics(&key, object, owner.as_ref()),
-            packed: lz4_flex::block::compress_prepend_size(&serde_json::to_vec(object).ok()?).as_slice().into(),
+            packed: Packed::new(&key.kind, &serde_json::to_vec(object).ok()?),
             owner,
             key,
         })
     }
 
     pub fn value(&self) -> Value {
-        let json = lz4_flex::block::decompress_size_prepended(&self.packed).unwrap_or_default();
-        serde_json::from_slice(&json).unwrap_or_default()
+        serde_json::from_slice(&self.packed.bytes()).unwrap_or_default()
     }
 
     pub fn object_type(&self) -> ObjectType {

@@ -18,6 +18,7 @@ mod history;
 mod impact;
 mod ledger;
 mod live_object;
+mod packed;
 mod propose;
 mod prune;
 mod situation;
