@@ -24,6 +24,8 @@ mod prune;
 mod situation;
 mod steps;
 mod templates;
+#[cfg(test)]
+mod tests;
 mod versions;
 mod world;
 

@@ -1,0 +1,3 @@
+//! Tests of the planner as a whole, and of the rules that it rests on. No I/O.
+
+mod model;
