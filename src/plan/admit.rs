@@ -339,7 +339,8 @@ fn is_busy(group: &Group, rollout: Option<&Rollout>) -> bool {
 /// External etcd, the control plane, the workers, and removals last.
 fn turn(gate: &Gate, permitted: &[&Gate], busy: &[&Group], situation: &Situation) -> Option<Hold> {
     let is_open = |stage: Stage| {
-        busy.iter().any(|group| group.stage == stage)
+        // A pool that is leaving holds nothing up: it may be leaving because it never gets ready.
+        busy.iter().any(|group| group.stage == stage && !group.leaving)
             || permitted.iter().any(|other| other.kind == GateKind::Roll(stage))
     };
     let own_stage = match gate.kind {

@@ -137,6 +137,11 @@ impl<'a> Edit<'a> {
         has_same_inputs || item.digests.iter().all(|digest| mark.inherited.contains(digest))
     }
 
+    /// Whether a change goes on while the rest of its commit is refused.
+    pub fn outlasts_refusal(&self, item: &Item) -> bool {
+        item.effect == Effect::Scales && self.base.is_some() || self.key.is("", "Secret")
+    }
+
     pub fn unknown_field(&self) -> Option<String> {
         self.schema?.unknown_field(&self.body)
     }

@@ -9,7 +9,7 @@ use super::groups::Members;
 use super::live_object::cluster_name;
 use super::{Context, Gate, GateKind, Situation, Stall, Topic, any_version, impact, label};
 use crate::kinds::{self, CAPI, Effect, HYPERSHIFT, Reach, Role, Stage};
-use crate::model::{Cause, Digest, GroupImpact, ObjectKey, UnitId};
+use crate::model::{Cause, Digest, GroupImpact, Mode, ObjectKey, UnitId};
 
 /// More would bury the count.
 const MOST_CAUSES: usize = 4;
@@ -138,21 +138,27 @@ fn follow_control_plane(edits: &mut [Edit<'_>]) {
 /// Fills in what each gate, and the changes behind none, do to machines.
 pub(super) fn count(
     unit: &UnitId,
+    mode: Mode,
     edits: &[Edit<'_>],
     dependents: &BTreeMap<ObjectKey, Vec<Dependent>>,
     members: &Members<'_>,
     situation: &mut Situation,
 ) {
     let cluster = unit.name();
+    let is_made = |cause| cause != Cause::Drift || mode != Mode::Apply;
     for edit in edits {
         if edit.live.is_none() {
-            situation.impacts.extend(impact::of_creation(&cluster, edit, members));
+            let added = impact::of_creation(&cluster, edit, members);
+            situation.impacts.extend(added.into_iter().filter(|_| is_made(edit.creation.cause)));
             continue;
         }
-        situation.impacts.extend(impact::of_resizing(&cluster, edit, None, members));
+        let is_free = |item: &Item| item.gate.is_none() && is_made(item.change.cause);
+        situation.impacts.extend(impact::of_resizing(&cluster, edit, is_free, members));
+        let goes_on = |item: &Item| is_free(item) && edit.outlasts_refusal(item);
+        situation.scaling.extend(impact::of_resizing(&cluster, edit, goes_on, members));
         for item in edit.items.iter().filter(|item| item.effect != Effect::None) {
             let Some(gate) = item.gate.and_then(|at| situation.gates.get_mut(at)) else { continue };
-            let mut impacts = impact::of_resizing(&cluster, edit, item.gate, members);
+            let mut impacts = impact::of_resizing(&cluster, edit, |other| other.gate == item.gate, members);
             if let Effect::Replaces(reach) = &item.effect {
                 let dependents = dependents.get(&edit.key).map_or(&[][..], Vec::as_slice);
                 let replaced = match dependents {
@@ -170,6 +176,13 @@ pub(super) fn count(
         }
     }
     for gate in &mut situation.gates {
+        // Machines that a scale-down takes first are not there to follow etcd.
+        let cascade = members.control_plane().filter(|_| gate.kind == GateKind::Roll(Stage::Etcd));
+        let is_cascade = |impact: &GroupImpact| cascade.is_some_and(|member| member.group.name == impact.name);
+        let removed = situation.impacts.iter().find(|impact| is_cascade(impact)).map_or(0, |it| it.machines.remove);
+        for impact in gate.impacts.iter_mut().filter(|impact| is_cascade(impact)) {
+            impact.machines.replace = impact.machines.replace.saturating_sub(removed);
+        }
         gate.groups.sort_unstable();
         gate.groups.dedup();
         gate.affected.sort_unstable();

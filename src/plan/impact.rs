@@ -60,16 +60,16 @@ fn after(edit: &Edit<'_>, pick: impl Fn(&Item) -> bool + Clone) -> Value {
     planned
 }
 
-/// What the changes behind `gate`, or behind none, add and remove.
+/// What the changes that `pick` chooses add and remove.
 pub(super) fn of_resizing(
     cluster: &str,
     edit: &Edit<'_>,
-    gate: Option<usize>,
+    pick: impl Fn(&Item) -> bool,
     members: &Members<'_>,
 ) -> Vec<GroupImpact> {
     let resizes = |item: &Item| {
         let is_entry = matches!(item.change.path.0.last(), Some(Segment::Entry(_))) && edit.role() == Role::Cluster;
-        item.gate == gate && (is_count(&item.change) || is_entry || item.change.path.last_field() == "workers")
+        pick(item) && (is_count(&item.change) || is_entry || item.change.path.last_field() == "workers")
     };
     let Some(live) = edit.live.as_ref().filter(|_| edit.items.iter().any(resizes)) else { return Vec::new() };
     let [before, after] = [live, &after(edit, resizes)].map(|object| parts(cluster, &edit.key, object, members));

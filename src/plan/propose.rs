@@ -170,7 +170,7 @@ fn change(
     let dependents = gates::open(context, &rendered.id, edits, situation)?;
     let members = Members::gather(context.view, &rendered.id, edits);
     situation.groups = members.groups.iter().map(|member| member.group.clone()).collect();
-    gates::count(&rendered.id, edits, &dependents, &members, situation);
+    gates::count(&rendered.id, context.policy.mode, edits, &dependents, &members, situation);
     let waits = versions::check(edits, &members, situation);
     let removals = prune::stale_objects(context, rendered, edits, &members, situation);
     versions::hold_back(waits, edits, situation);

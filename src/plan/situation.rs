@@ -113,6 +113,8 @@ pub struct Situation {
     pub groups: Vec<Group>,
     /// What the changes behind no gate do to machines.
     pub impacts: Vec<GroupImpact>,
+    /// The part of `impacts` that goes on while a commit is refused.
+    pub scaling: Vec<GroupImpact>,
     /// Why the commit's change is refused. Scaling and repairs go on.
     pub refusals: Vec<String>,
     pub warnings: Vec<String>,

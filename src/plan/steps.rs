@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::edit::{Edit, Item, set};
 use super::{Admission, GateKind, Proposal, Situation, Standing, Verdict, impact, label};
 use crate::diff::{apply_changes, guarded_patch};
-use crate::kinds::{self, ETCD_UPGRADING_ANNOTATION, Effect, OWN_PAUSE_ANNOTATION, PAUSED_ANNOTATION, Role, Stage};
+use crate::kinds::{self, ETCD_UPGRADING_ANNOTATION, OWN_PAUSE_ANNOTATION, PAUSED_ANNOTATION, Role, Stage};
 use crate::model::{
     Action, BASE_ANNOTATION, Cause, Change, DriftedField, FieldPath, Hold, ObjectKey, Rendered, Step, UnitId, UnitPlan,
     Write, mask_whole,
@@ -14,7 +14,7 @@ use crate::model::{
 /// A plan without its steps.
 pub fn outline(unit: &UnitId, situation: &Situation, admission: &Admission) -> UnitPlan {
     let planned = || situation.gates.iter().zip(&admission.gates).filter(|(_, verdict)| **verdict != Verdict::Skip);
-    let ungated = situation.impacts.iter().filter(|_| admission.accepts);
+    let ungated = if admission.accepts { &situation.impacts } else { &situation.scaling };
     let pools = impact::merged(planned().flat_map(|(gate, _)| &gate.impacts).chain(ungated).cloned());
     let mut plan = UnitPlan {
         id: admission.id.clone(),
@@ -156,11 +156,7 @@ impl Writer<'_> {
         {
             return Verdict::Skip;
         }
-        self.verdict(
-            item.gate,
-            *cause,
-            item.effect == Effect::Scales && edit.base.is_some() || edit.key.is("", "Secret"),
-        )
+        self.verdict(item.gate, *cause, edit.outlasts_refusal(item))
     }
 
     /// For each holder of this template, whether its reference is, or becomes, live.

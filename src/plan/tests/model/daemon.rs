@@ -39,7 +39,8 @@ impl Daemon {
     fn set_place(&mut self, cluster: Cluster, place: Place) {
         if self.ledger.place(&cluster.unit()) != place {
             self.ledger.set(&cluster.unit(), place);
-            let is_for_others = |hold: &Hold| matches!(hold.reason, HoldReason::RollingCapReached | HoldReason::WaveWaiting);
+            let is_for_others =
+                |hold: &Hold| matches!(hold.reason, HoldReason::RollingCapReached | HoldReason::WaveWaiting);
             self.units.iter_mut().for_each(|unit| unit.is_awake |= unit.status.holds.iter().any(is_for_others));
         }
     }
@@ -102,7 +103,8 @@ impl Model {
         self.daemon.units[cluster.0].is_awake = false;
         let has_unreadable = self.git.iter().any(|spec| spec.broken);
         let (spec, status) = (&self.git[cluster.0], self.daemon.units[cluster.0].status.clone());
-        let is_unaccounted = !spec.in_git && has_unreadable && !matches!(status.phase, Phase::Orphaned | Phase::Deleted);
+        let is_unaccounted =
+            !spec.in_git && has_unreadable && !matches!(status.phase, Phase::Orphaned | Phase::Deleted);
         if spec.broken || is_unaccounted {
             let holds_slot = status.rollout.is_some();
             let place = Place { blocks: holds_slot, rolling: holds_slot, ..self.daemon.ledger.place(&cluster.unit()) };
@@ -176,7 +178,9 @@ impl Model {
             assert!(self.see(&step.key), "a dry run of {} is refused, and the cache is current", step.key);
             self.daemon.units[cluster.0].is_awake = true;
         } else if let Some(assessed) = assessed {
-            if (assessed.phase, &assessed.message, &assessed.plan_id) != (status.phase, &status.message, &status.plan_id) {
+            if (assessed.phase, &assessed.message, &assessed.plan_id)
+                != (status.phase, &status.message, &status.plan_id)
+            {
                 let ClusterSyncStatus { phase, message, plan_id, pending, rollout, .. } = &assessed;
                 let slot = if rollout.is_some() { ", with a slot" } else { "" };
                 say!(self, "    {} is {phase}{slot}: {message} {plan_id} {pending:?}", cluster.name());

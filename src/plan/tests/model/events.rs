@@ -34,7 +34,8 @@ impl Model {
 
     pub fn add_cluster(&mut self) {
         let cluster = Cluster(self.git.len());
-        let mut groups = BTreeMap::from([(Part::ControlPlane, Shape([30, 1, 1, 0, if self.one_in(4) { 3 } else { 1 }]))]);
+        let mut groups =
+            BTreeMap::from([(Part::ControlPlane, Shape([30, 1, 1, 0, if self.one_in(4) { 3 } else { 1 }]))]);
         groups.insert(Part::Pool(0), Shape([30, 1, 1, 0, self.rng.u32(1..3)]));
         groups.extend(self.one_in(4).then_some((Part::Etcd, Shape([0, 1, 1, 0, 1]))));
         let spec = Spec {
@@ -242,7 +243,8 @@ impl Model {
             }
             (10, _) if self.server.get(&cluster.key()).is_some() => {
                 say!(self, "clusterctl move takes {}", cluster.name());
-                let taken: Vec<_> = self.server.objects.keys().filter(|key| Cluster::of(key) == cluster).cloned().collect();
+                let taken: Vec<_> =
+                    self.server.objects.keys().filter(|key| Cluster::of(key) == cluster).cloned().collect();
                 taken.iter().for_each(|key| self.server.remove(key));
                 self.machines.run(&mut self.server, cluster);
             }
@@ -328,7 +330,8 @@ impl Model {
         let mut ceiling = u32::MAX;
         for (part, shape) in groups.iter_mut().filter(|(part, _)| **part != Part::Etcd) {
             let live = self.target(Group(cluster, *part)).map(|target| target.0.version);
-            shape[Field::Version] = live.unwrap_or(if part.is_pool() { ceiling } else { shape[Field::Version] }).min(ceiling);
+            shape[Field::Version] =
+                live.unwrap_or(if part.is_pool() { ceiling } else { shape[Field::Version] }).min(ceiling);
             if *part == Part::ControlPlane {
                 ceiling = shape[Field::Version];
             }

@@ -196,7 +196,8 @@ impl Machines {
             let members: Vec<_> = self.members(group, mould).collect();
             let is_ready = members.len() == count;
             (status["replicas"], status["ready"]) = (ready.into(), is_ready.into());
-            status["endpoints"] = if is_ready { members.join(",").into() } else { object["status"]["endpoints"].clone() };
+            status["endpoints"] =
+                if is_ready { members.join(",").into() } else { object["status"]["endpoints"].clone() };
             if is_ready && !object["metadata"]["annotations"][UPGRADING].is_null() {
                 server.update(&key, |etcd| {
                     etcd["metadata"]["annotations"].as_object_mut().unwrap().remove(UPGRADING);

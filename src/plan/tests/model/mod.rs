@@ -1,7 +1,7 @@
 //! A seeded model test. Random histories of a small fleet drive the real planner against an API server and machines in
 //! memory, and an oracle judges every write.
 //!
-//! `PLUMBLINE_SEED=N cargo test --lib model::a_few` replays one history.
+//! `PLUMBLINE_SEEDS=7 cargo test --lib a_few_hundred` replays one history, and `PLUMBLINE_SEEDS=7-99` several.
 
 mod daemon;
 mod events;
@@ -19,6 +19,10 @@ use rayon::prelude::*;
 
 use self::git::{Cluster, Group, Part, Renderer, Spec};
 use crate::model::{ClusterSync, Phase};
+
+/// The program's own allocator: most of a history is allocation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Adds a line to the history, which is only written down when it is to be shown.
 macro_rules! say {
@@ -101,7 +105,11 @@ impl Model {
         self.cap = self.rng.usize(1..size.max(2));
         self.restart();
         self.is_stormy = self.rng.u8(..4) == 0;
-        if self.is_stormy { self.stumble() } else { self.settle() }
+        if self.is_stormy {
+            self.stumble()
+        } else {
+            self.settle()
+        }
         self.is_stormy = true;
         for _ in 0..self.rng.u8(2..12) {
             self.random_event();
@@ -154,7 +162,9 @@ impl Model {
         for _ in 0..100 {
             let mut is_busy = false;
             for cluster in self.clusters() {
-                if !std::mem::replace(&mut self.at_rest[cluster.0], true) && self.machines.run(&mut self.server, cluster) {
+                if !std::mem::replace(&mut self.at_rest[cluster.0], true)
+                    && self.machines.run(&mut self.server, cluster)
+                {
                     say!(self, "        the controllers of {} run until they rest", cluster.name());
                 }
                 self.deliver();
@@ -181,7 +191,9 @@ impl Model {
             let mut has_acted = false;
             for cluster in self.clusters() {
                 let status = &self.records[cluster.0].status;
-                let is_refused = status.phase == Phase::Failed || status.message.contains("minor") || status.message.contains("newer than");
+                let is_refused = status.phase == Phase::Failed
+                    || status.message.contains("minor")
+                    || status.message.contains("newer than");
                 has_acted |= is_refused && self.mend_versions(cluster) || self.approve(cluster, false);
             }
             if !has_acted {
@@ -210,8 +222,11 @@ fn play(seed: u64, is_recorded: bool) -> (Model, Option<String>) {
 
 /// Fails with the shortest history for each kind of fault.
 fn check(seeds: Range<u64>) {
-    let replay = std::env::var("PLUMBLINE_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
-    let seeds = replay.map_or(seeds, |seed| seed..seed + 1);
+    let replay = std::env::var("PLUMBLINE_SEEDS").ok().map(|text| {
+        let ends: Vec<u64> = text.split('-').map(|seed| seed.parse().unwrap()).collect();
+        ends[0]..ends[ends.len() - 1] + 1
+    });
+    let seeds = replay.clone().unwrap_or(seeds);
     let outcome = |seed| {
         let (model, fault) = play(seed, false);
         (seed, model.tally, fault)

@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::Model;
 use super::git::{Cluster, Field, Group, Part, Shape};
 use super::machines::{Mould, number};
-use super::Model;
-use crate::model::{
-    BASE_ANNOTATION, ClusterSyncStatus, HoldReason, Machines, Mode, ObjectKey, Phase, UnitPlan, Write,
-};
+use crate::model::{BASE_ANNOTATION, ClusterSyncStatus, HoldReason, Machines, Mode, ObjectKey, Phase, UnitPlan, Write};
 
 #[derive(Default)]
 pub struct Oracle {
@@ -169,7 +167,9 @@ impl Model {
         match write {
             Write::Delete { .. } => self.check_deletion(key, plan),
             Write::Create(body) if is_template(key) => self.check_new_template(key, body),
-            Write::Create(_) if key.kind != "MachineDeployment" && std::mem::take(&mut self.facts(cluster).is_known) => {
+            Write::Create(_)
+                if key.kind != "MachineDeployment" && std::mem::take(&mut self.facts(cluster).is_known) =>
+            {
                 let is_approved = self.consent(cluster, "creates the cluster").is_some();
                 assert!(is_approved, "promise 3: what has vanished is made again unasked\n{key}");
                 self.tally.recreations += 1;
@@ -191,7 +191,8 @@ impl Model {
         }
         let Some((group, after)) = group.and_then(|group| Some((group, self.target(group)?))) else { return };
         let wanted = self.git[cluster.0].wanted(group.1, self.renderer).expect("a group that git lacks is written");
-        for key in after.0.templates.iter().filter(|key| before.as_ref().is_none_or(|it| !it.0.templates.contains(key))) {
+        for key in after.0.templates.iter().filter(|key| before.as_ref().is_none_or(|it| !it.0.templates.contains(key)))
+        {
             let is_there = self.server.get(key).is_some() || self.server.unseen.contains(key);
             assert!(is_there, "templates: a group is pointed at a missing one\n{key}");
         }
@@ -241,7 +242,10 @@ impl Model {
             self.tally.approved_rolls += 1;
             return;
         }
-        assert!(!spec.needs_approval, "promise 2: machines are replaced without the approval that policy asks\n{story}");
+        assert!(
+            !spec.needs_approval,
+            "promise 2: machines are replaced without the approval that policy asks\n{story}"
+        );
         let is_asked = Field::INPUTS.into_iter().any(|field| self.is_asked(group, field));
         let is_repair = by_hand != Shape::default() && changed.iter().all(|field| by_hand[*field]);
         let is_enforced = spec.mode == Mode::Enforce;
@@ -259,7 +263,11 @@ impl Model {
             || by_hand && self.git[group.0.0].mode == Mode::Enforce
             || self.consent(group.0, &format!(" in {}", group.1.name())).is_some();
         assert!(is_allowed, "promise 2: machines are removed, and nobody asked\n{group}: {before:?} to {after:?}");
-        assert!(said(plan, group).remove == fewer, "promise 1: the plan miscounts a scale-down\n{group}: {plan:?}");
+        assert!(
+            said(plan, group).remove == fewer,
+            "promise 1: the plan miscounts a scale-down\n{group}: {:?}",
+            plan.pools
+        );
     }
 
     /// Promise 1, also in the middle of a rollout: no more are replaced than the plan says.
@@ -330,17 +338,25 @@ impl Model {
         }
         let Some(group) = Group::of(key) else {
             let names = |group: Group| self.target(group).is_some_and(|target| target.0.templates.contains(key));
-            let has_set = self.machines.sets().any(|set| set.1.templates.contains(key) && !self.server.unseen.contains(&set.0));
+            let has_set =
+                self.machines.sets().any(|set| set.1.templates.contains(key) && !self.server.unseen.contains(&set.0));
             assert!(!has_set && !cluster.groups().any(names), "templates: one is deleted while it is named\n{key}");
             self.tally.pruned_templates += 1;
             return;
         };
         assert!(group.1.is_pool() && !spec.groups.contains_key(&group.1), "promise 3: {group} is deleted unasked");
         let count = number(&self.server.get(key).unwrap()["spec"]["replicas"]);
-        assert!(said(plan, group).remove == count, "promise 1: the plan miscounts a deletion\n{group}: {plan:?}");
+        assert!(
+            said(plan, group).remove == count,
+            "promise 1: the plan miscounts a deletion\n{group}: {:?}",
+            plan.pools
+        );
         if count > 0 {
             let is_approved = self.consent(cluster, &format!("deletes {key}")).is_some();
-            assert!(spec.generated || is_approved, "promise 3: a pool is deleted because its manifest is missing\n{group}");
+            assert!(
+                spec.generated || is_approved,
+                "promise 3: a pool is deleted because its manifest is missing\n{group}"
+            );
             assert!(!spec.needs_approval || is_approved, "promise 2: a pool is deleted without approval\n{group}");
             let is_ready = |other: Group| {
                 let ready = self.machines.of(other).iter().filter(|machine| machine.ready).count();
@@ -348,7 +364,10 @@ impl Model {
                     || spec.groups[&other.1][Field::Count] == 0
             };
             let mut others = cluster.groups().filter(|other| other.1.is_pool() && spec.groups.contains_key(&other.1));
-            assert!(others.all(is_ready) || !self.is_seen(cluster), "order: a pool goes before the others are ready\n{group}");
+            assert!(
+                others.all(is_ready) || !self.is_seen(cluster),
+                "order: a pool goes before the others are ready\n{group}"
+            );
             self.tally.deleted_pools += 1;
         }
     }
@@ -358,7 +377,10 @@ impl Model {
         let is_named = |group| self.target(group).is_some_and(|target| target.0.templates.contains(key));
         let is_restored = self.oracle.tampered.contains(key) && Cluster::of(key).groups().any(is_named);
         let twin = self.server.objects.iter().find(|(other, object)| {
-            line(other) == line(key) && object["spec"] == body["spec"] && is_ours(object) && !self.server.unseen.contains(other)
+            line(other) == line(key)
+                && object["spec"] == body["spec"]
+                && is_ours(object)
+                && !self.server.unseen.contains(other)
         });
         assert!(is_restored || twin.is_none(), "templates: one is made twice\n{key}");
         self.oracle.tampered.remove(key);
@@ -368,11 +390,15 @@ impl Model {
     /// Once all is approved and at rest, live equals git.
     pub fn check_converged(&self, cluster: Cluster) {
         let (spec, status) = (&self.git[cluster.0], &self.records[cluster.0].status);
-        let mut ours = self.server.objects.iter().filter(|(key, object)| Cluster::of(key) == cluster && is_ours(object));
+        let mut ours =
+            self.server.objects.iter().filter(|(key, object)| Cluster::of(key) == cluster && is_ours(object));
         let story = format!("{} is {}: {}", cluster.name(), status.phase, status.message);
         assert!(status.rollout.is_none(), "convergence: a slot is never given back\n{story}");
         if !spec.in_git {
-            return assert!(matches!(status.phase, Phase::Orphaned | Phase::Deleted), "convergence: no orphan\n{story}");
+            return assert!(
+                matches!(status.phase, Phase::Orphaned | Phase::Deleted),
+                "convergence: no orphan\n{story}"
+            );
         } else if spec.decommission {
             return assert!(status.phase == Phase::Deleted && ours.count() == 0, "convergence: not deleted\n{story}");
         }
@@ -380,17 +406,29 @@ impl Model {
         let mut named = Vec::new();
         for group in cluster.groups() {
             let (target, wanted) = (self.target(group), spec.wanted(group.1, self.renderer));
-            assert!(target.as_ref().map(|it| it.1) == wanted, "convergence: live is not git\n{group}: {target:?}, not {wanted:?}");
+            assert!(
+                target.as_ref().map(|it| it.1) == wanted,
+                "convergence: live is not git\n{group}: {target:?}, not {wanted:?}"
+            );
             assert!(self.machines.is_complete(&self.server, group), "convergence: Synced, and not finished\n{group}");
             let Some((mould, mut shape)) = target else { continue };
             shape[Field::Count] = 1;
-            assert!(mould.cast(&self.server.objects) == Some(shape), "convergence: a template is not repaired\n{group}");
-            for machine in self.machines.of(group).iter().filter(|it| it.shape[Field::Image] != super::events::STRAY_IMAGE) {
+            assert!(
+                mould.cast(&self.server.objects) == Some(shape),
+                "convergence: a template is not repaired\n{group}"
+            );
+            for machine in
+                self.machines.of(group).iter().filter(|it| it.shape[Field::Image] != super::events::STRAY_IMAGE)
+            {
                 assert!(machine.shape == shape, "convergence: a machine is not git's\n{group}: {:?}", machine.shape);
             }
             named.extend(mould.templates);
         }
         let spare = ours.find(|(key, _)| is_template(key) && !named.contains(key));
-        assert!(spare.is_none(), "convergence: an old template stays\n{}", spare.map(|it| it.0.to_string()).unwrap_or_default());
+        assert!(
+            spare.is_none(),
+            "convergence: an old template stays\n{}",
+            spare.map(|it| it.0.to_string()).unwrap_or_default()
+        );
     }
 }
