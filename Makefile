@@ -17,7 +17,7 @@ SHARED_SUITES = shared controllers
 controllers_TOOLS = capi-core capi-bootstrap capi-control-plane ip
 controllers_WRAPPER = scripts/isolated.sh
 
-.PHONY: build test test-suites test-shared-suites test-upstream test-demo test-bench lint demo bench
+.PHONY: build test test-suites test-shared-suites test-upstream test-demo test-bench test-model lint demo bench
 .PHONY: dashboards check-dashboards
 
 build:
@@ -27,7 +27,12 @@ test:
 	@scripts/tools.sh $(SERVERS)
 	$(CARGO) test --locked
 
-test-suites: $(SUITES:%=test-%)
+# Only plumbline itself is optimised, so the dependencies of `make test` serve here too.
+MODEL_PROFILE = --config profile.dev.package.plumbline.opt-level=1 --config profile.dev.package.plumbline.debug-assertions=false
+test-model:
+	$(CARGO) test --locked --lib $(MODEL_PROFILE) -- --ignored --show-output plan::tests::model::
+
+test-suites: $(SUITES:%=test-%) test-model
 
 test-shared-suites: $(SHARED_SUITES:%=test-%) test-upstream
 

@@ -145,7 +145,10 @@ impl Model {
                 9 if part != Part::Etcd => shape[Field::Version] += 1,
                 10..12 => {
                     let nodes = groups.iter_mut().filter(|(part, _)| **part != Part::Etcd);
-                    nodes.for_each(|(_, shape)| shape[Field::Version] += 1);
+                    let step = if control_plane[Field::Version] > 30 && self.rng.bool() { -1 } else { 1 };
+                    nodes.for_each(|(_, shape)| {
+                        shape[Field::Version] = shape[Field::Version].saturating_add_signed(step)
+                    });
                 }
                 _ => {
                     let pool = Part::Pool(self.rng.usize(..2));
@@ -167,7 +170,8 @@ impl Model {
     }
 
     fn revert(&mut self, cluster: Cluster) {
-        if let Some(earlier) = self.earlier[cluster.0].last().cloned() {
+        let commits = self.rng.usize(..2);
+        if let Some(earlier) = self.earlier[cluster.0].iter().rev().take(commits + 1).next_back().cloned() {
             self.commit(cluster, |spec| *spec = earlier);
         }
     }
@@ -264,9 +268,10 @@ impl Model {
         say!(self, "by hand: {group} gets {field:?} {value}");
         let key = group.key();
         let is_managed = is_ours(self.server.get(&key).unwrap());
+        let before = self.target(group).unwrap().1[field];
         self.server.edit_by_hand(&key, pointer, value);
         let facts = self.oracle.groups.entry(group).or_default();
-        facts.by_hand[field] = is_managed;
+        facts.by_hand[field] = facts.by_hand[field].or(is_managed.then_some(before));
         facts.is_rolling &= field == Field::Count;
     }
 

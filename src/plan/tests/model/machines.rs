@@ -74,11 +74,17 @@ pub struct Machines {
     /// Each pool's MachineSets.
     sets: BTreeMap<Group, Vec<(ObjectKey, Mould)>>,
     made: u32,
+    /// How many machines each group has ever had.
+    births: BTreeMap<Group, u32>,
 }
 
 impl Machines {
     pub fn of(&self, group: Group) -> &[Machine] {
         self.groups.get(&group).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn births(&self, group: Group) -> u32 {
+        self.births.get(&group).copied().unwrap_or(0)
     }
 
     pub fn sets(&self) -> impl Iterator<Item = &(ObjectKey, Mould)> {
@@ -174,6 +180,7 @@ impl Machines {
             && let Some(shape) = mould.cast(&server.objects)
         {
             self.made += 1;
+            *self.births.entry(group).or_default() += 1;
             machines.push(Machine { id: self.made, mould: mould.clone(), shape, ready: false });
         } else {
             return false;

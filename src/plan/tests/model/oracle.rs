@@ -24,7 +24,8 @@ pub struct Oracle {
 pub struct GroupFacts {
     /// What git said when plumbline met the group, or last brought a field in line. A commit asks for what differs.
     accepted: Option<Shape>,
-    pub by_hand: Shape<bool>,
+    /// For each field that is edited by hand, what it was before.
+    pub by_hand: Shape<Option<u32>>,
     /// A write of plumbline's has condemned machines, and some are still there.
     pub is_rolling: bool,
 }
@@ -48,8 +49,8 @@ pub struct Consent {
     skips_windows: bool,
 }
 
-/// What a plan for a cluster at rest said of each group, and the machines that it had.
-pub struct Forecast(Vec<(Group, Machines, Vec<u32>)>);
+/// What a plan for a cluster at rest said of each group, the machines that it had, and its births so far.
+pub struct Forecast(Vec<(Group, Machines, Vec<u32>, u32)>);
 
 fn said(plan: &UnitPlan, group: Group) -> Machines {
     plan.pools.iter().find(|pool| pool.name == group.1.name()).map(|pool| pool.machines).unwrap_or_default()
@@ -71,6 +72,10 @@ impl Model {
     fn consent(&self, cluster: Cluster, to: &str) -> Option<&Consent> {
         let consent = self.oracle.clusters.get(&cluster)?.approval.as_ref();
         consent.filter(|consent| consent.lines.iter().any(|line| line.contains(to)))
+    }
+
+    fn may_prune(&self) -> bool {
+        self.git.iter().all(|spec| !spec.broken)
     }
 
     fn is_seen(&self, cluster: Cluster) -> bool {
@@ -113,9 +118,14 @@ impl Model {
         if !spec.in_git {
             // Its machines are no longer plumbline's concern.
             cluster.groups().for_each(|group| self.oracle.groups.entry(group).or_default().is_rolling = false);
-        } else if self.facts(cluster).forecast.is_none() && self.is_calm(cluster) {
+        } else if self.facts(cluster).forecast.is_none() && self.may_prune() && self.is_calm(cluster) {
             let ids = |group| self.machines.of(group).iter().map(|machine| machine.id).collect();
-            let forecast = Forecast(cluster.groups().map(|group| (group, said(plan, group), ids(group))).collect());
+            let forecast = Forecast(
+                cluster
+                    .groups()
+                    .map(|group| (group, said(plan, group), ids(group), self.machines.births(group)))
+                    .collect(),
+            );
             self.facts(cluster).forecast = Some(forecast);
         }
     }
@@ -135,7 +145,8 @@ impl Model {
             facts.is_disturbed || !status.holds.iter().any(|hold| blames(hold.reason)),
             "holds: what a commit asked for is held as if none had"
         );
-        if matches!(status.phase, Phase::Synced | Phase::Deleted) && status.holds.is_empty() && self.is_calm(cluster) {
+        let is_over = matches!(status.phase, Phase::Synced | Phase::Deleted) && status.holds.is_empty();
+        if is_over && self.may_prune() && self.is_calm(cluster) {
             self.check_forecast(cluster);
         }
     }
@@ -143,7 +154,9 @@ impl Model {
     /// Promise 1, from a plan's first showing to its end.
     fn check_forecast(&mut self, cluster: Cluster) {
         let is_disturbed = self.facts(cluster).is_disturbed;
-        for (group, said, had) in self.facts(cluster).forecast.take().map(|forecast| forecast.0).unwrap_or_default() {
+        for (group, said, had, births) in
+            self.facts(cluster).forecast.take().map(|forecast| forecast.0).unwrap_or_default()
+        {
             let has = self.machines.of(group);
             let gone = had.iter().filter(|id| has.iter().all(|machine| machine.id != **id)).count();
             let [replace, add, remove] = [said.replace, said.add, said.remove].map(|count| count as usize);
@@ -155,6 +168,9 @@ impl Model {
                 had.len(),
                 has.len()
             );
+            // An added machine may be of the old kind, and be replaced in its turn.
+            let is_once = self.machines.births(group) - births <= said.replace + 2 * said.add;
+            assert!(is_once || is_disturbed, "promise 1: one plan rolls a group twice\n{group}");
             self.tally.forecasts += usize::from(replace > 0);
         }
     }
@@ -182,7 +198,7 @@ impl Model {
         self.note_finished_rollouts();
         let old_content = self.server.get(key).filter(|_| is_template(key)).map(|old| old["spec"].clone());
         self.server.write(key, write);
-        self.at_rest[cluster.0] &= is_template(key);
+        self.at_rest[cluster.0] &= is_template(key) && !matches!(write, Write::Create(_));
 
         if let (Some(old), Some(new)) = (old_content, self.server.get(key)) {
             let is_intact = new["spec"] == self.oracle.templates[key]["spec"];
@@ -212,7 +228,7 @@ impl Model {
         let accepted = facts.accepted.get_or_insert(wanted);
         for field in Field::ALL.into_iter().filter(|field| after.1[*field] == wanted[*field]) {
             accepted[field] = wanted[field];
-            facts.by_hand[field] = false;
+            facts.by_hand[field] = None;
         }
     }
 
@@ -247,10 +263,12 @@ impl Model {
             "promise 2: machines are replaced without the approval that policy asks\n{story}"
         );
         let is_asked = Field::INPUTS.into_iter().any(|field| self.is_asked(group, field));
-        let is_repair = by_hand != Shape::default() && changed.iter().all(|field| by_hand[*field]);
+        let is_repair = by_hand != Shape::default() && changed.iter().all(|field| by_hand[*field].is_some());
         let is_enforced = spec.mode == Mode::Enforce;
         assert!(is_asked || is_repair && is_enforced, "promise 2: machines are replaced, and nobody asked\n{story}");
-        let undoes_fix = changed.iter().any(|field| by_hand[*field] && !self.is_asked(group, *field));
+        // A field that differed before the edit is an inherited difference still, which a commit takes along.
+        let undoes_fix =
+            changed.iter().any(|field| by_hand[*field] == Some(wanted[*field]) && !self.is_asked(group, *field));
         assert!(!undoes_fix || is_enforced, "promise 2: a commit undoes a hot fix of another field\n{story}");
         self.tally.asked_rolls += 1;
     }
@@ -258,7 +276,7 @@ impl Model {
     /// Promises 1 and 2, for a write that lowers a count.
     fn check_shrinking(&mut self, group: Group, before: Shape, after: Shape, plan: &UnitPlan) {
         let Some(fewer) = before[Field::Count].checked_sub(after[Field::Count]).filter(|it| *it > 0) else { return };
-        let by_hand = self.oracle.groups.get(&group).is_some_and(|facts| facts.by_hand[Field::Count]);
+        let by_hand = self.oracle.groups.get(&group).is_some_and(|facts| facts.by_hand[Field::Count].is_some());
         let is_allowed = self.is_asked(group, Field::Count)
             || by_hand && self.git[group.0.0].mode == Mode::Enforce
             || self.consent(group.0, &format!(" in {}", group.1.name())).is_some();
@@ -330,7 +348,7 @@ impl Model {
             self.tally.decommissions += 1;
             return cluster.groups().for_each(|group| drop(self.oracle.groups.remove(&group)));
         }
-        assert!(self.git.iter().all(|spec| !spec.broken), "promise 3: something is pruned while a file is broken");
+        assert!(self.may_prune(), "promise 3: something is pruned while a file is broken");
         assert!(is_ours(self.server.get(key).unwrap()), "promise 3: someone else's object is deleted\n{key}");
         if spec.decommission {
             let is_root_gone = self.server.get(&cluster.key()).is_none() || self.server.unseen.contains(&cluster.key());
