@@ -18,7 +18,7 @@ controllers_TOOLS = capi-core capi-bootstrap capi-control-plane ip
 controllers_WRAPPER = scripts/isolated.sh
 
 .PHONY: build test test-suites test-shared-suites test-upstream test-demo test-bench test-model lint demo bench
-.PHONY: dashboards check-dashboards
+.PHONY: dashboards check-dashboards soak test-soak
 
 build:
 	$(CARGO) build --release --locked
@@ -62,6 +62,16 @@ bench:
 	@scripts/tools.sh $(SERVERS) kustomize
 	$(CARGO) build --locked --bins --example lab --release
 	$(call lab,release) bench $(ARGS)
+
+soak:
+	@scripts/tools.sh $(SERVERS)
+	$(CARGO) build --locked --bins --example lab --release
+	$(call lab,release) soak $(ARGS)
+
+test-soak:
+	@scripts/tools.sh $(SERVERS)
+	$(CARGO) build --locked --bins --example lab
+	$(call lab,debug) soak --clusters 10 --cap 2 --kills 12 --outages 1 --commits 400 $(ARGS)
 
 test-demo:
 	$(MAKE) demo ARGS=--keep=false

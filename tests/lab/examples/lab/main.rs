@@ -1,9 +1,10 @@
-//! `make demo` and `make bench`.
+//! `make demo`, `make bench` and `make soak`.
 //!
 //! This is an example target, not a binary, so that `cargo install --git` finds one program in the repository.
 
 mod bench;
 mod demo;
+mod soak;
 
 use std::path::PathBuf;
 
@@ -28,6 +29,8 @@ enum Command {
     Demo(demo::Args),
     /// Time the daemon and every command on generated fleets
     Bench(bench::Args),
+    /// Run a fleet through commits, hand edits, crashes and outages, and judge every write
+    Soak(soak::Args),
 }
 
 fn main() -> Result<()> {
@@ -35,6 +38,7 @@ fn main() -> Result<()> {
     let binary = std::path::absolute(args.plumbline)?;
     match args.command {
         Command::Demo(args) => demo::run(&binary, &args),
+        Command::Soak(args) => soak::run(&Plumbline::new(binary), &args),
         Command::Bench(args) => bench::run(&Plumbline::new(binary), &args),
     }
 }

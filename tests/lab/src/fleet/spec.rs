@@ -172,6 +172,15 @@ impl Spec {
         self.changed(|spec| spec.kustomization = Some(fields))
     }
 
+    pub fn minor(&self) -> &str {
+        &self.version
+    }
+
+    /// Each group's name, with its count and the full name of its image.
+    pub fn machines(&self) -> BTreeMap<String, (Option<u32>, String)> {
+        self.groups.iter().map(|group| (group.name.clone(), (group.count, self.image_of(group)))).collect()
+    }
+
     pub fn documents(&self) -> Vec<Value> {
         let mut documents = match self.format {
             Format::Nutanix | Format::VSphere => eks_anywhere::documents(self),

@@ -161,6 +161,11 @@ impl Simulator {
         self.0.controller.lock().rolling()
     }
 
+    /// The most clusters that have been replacing machines at one moment.
+    pub fn most_rolling(&self) -> Vec<String> {
+        self.0.controller.lock().most_rolling.clone()
+    }
+
     fn change(&self, edit: impl FnOnce(&mut Controller)) {
         let mut controller = self.0.controller.lock();
         edit(&mut controller);

@@ -31,6 +31,12 @@ struct Site {
     has_infrastructure: bool,
 }
 
+impl Site {
+    fn is_rolling(&self) -> bool {
+        self.groups.values().any(|group| group.machines.is_rolling())
+    }
+}
+
 pub struct Controller {
     pub store: Store,
     /// Each with the number of machines that may still pass it.
@@ -39,6 +45,8 @@ pub struct Controller {
     /// By the names of cluster and group.
     pub ledger: BTreeMap<(String, String), Tally>,
     pub stopped: bool,
+    /// The most clusters that have been rolling at one moment.
+    pub most_rolling: Vec<String>,
     kinds: Vec<Kind>,
     sites: HashMap<String, Site>,
     timers: BTreeMap<String, Instant>,
@@ -80,13 +88,12 @@ fn owners_with(object: &Value, reference: Value) -> Value {
 
 impl Controller {
     pub fn new(api: Client, kinds: Vec<Kind>) -> Self {
-        let (stalls, ledger, sites, timers) = Default::default();
-        Self { store: Store::new(api), stalls, pace: None, ledger, stopped: false, kinds, sites, timers }
+        let (stalls, ledger, sites, timers, most_rolling) = Default::default();
+        Self { store: Store::new(api), stalls, pace: None, ledger, stopped: false, most_rolling, kinds, sites, timers }
     }
 
     pub fn rolling(&self) -> Vec<String> {
-        let rolling =
-            self.sites.iter().filter(|(_, site)| site.groups.values().any(|group| group.machines.is_rolling()));
+        let rolling = self.sites.iter().filter(|(_, site)| site.is_rolling());
         let names: BTreeSet<_> = rolling.map(|(cluster, _)| short_name(cluster).to_owned()).collect();
         names.into_iter().collect()
     }
@@ -120,7 +127,11 @@ impl Controller {
         if outcome.is_err() {
             self.look_again(&cluster, RETRY);
         }
+        let is_rolling = site.is_rolling();
         self.sites.insert(cluster, site);
+        if let Some(rolling) = is_rolling.then(|| self.rolling()).filter(|now| now.len() > self.most_rolling.len()) {
+            self.most_rolling = rolling;
+        }
         Some(outcome)
     }
 
