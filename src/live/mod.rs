@@ -7,6 +7,7 @@ mod discovery;
 pub mod lease;
 mod openapi;
 mod page;
+mod token;
 mod watch;
 
 pub use api::{Api, ApiError, Resource};
