@@ -429,10 +429,8 @@ impl Engine<'_> {
         state.problems = problems;
         let status = plan::assess_stalled(&self.records.status(unit), why);
         self.waits.pruning.insert(unit.clone());
-        self.set_place(
-            unit,
-            Place { blocks: status.rollout.is_some(), rolling: status.rollout.is_some(), ..self.ledger.place(unit) },
-        );
+        let rolling = status.rollout.is_some() || self.records.holds_slot(unit);
+        self.set_place(unit, Place { blocks: status.rollout.is_some(), rolling, ..self.ledger.place(unit) });
         self.conclude(unit, status, plan, None, (0, 0));
     }
 
@@ -445,7 +443,8 @@ impl Engine<'_> {
         types: Vec<ObjectType>,
     ) {
         let Decided { situation, admission, plan, .. } = &decided;
-        self.set_place(unit, admission.place);
+        let rolling = admission.place.rolling || self.records.holds_slot(unit);
+        self.set_place(unit, Place { rolling, ..admission.place });
         self.count_drift(unit, situation);
         let state = self.units.entry(unit.clone()).or_default();
         state.problems.clear();

@@ -61,7 +61,7 @@ pub struct Records {
     listed: HashSet<&'static str>,
     /// What a unit without a record starts from.
     blank: Arc<ClusterSyncStatus>,
-    /// Those that a rollout waits for are at the front.
+    /// Those that take or free a slot, which a rollout waits for, are at the front.
     queue: VecDeque<(UnitId, bool)>,
     writing: usize,
     paused_until: Option<Instant>,
@@ -157,6 +157,11 @@ impl Records {
         self.all.get(unit)?.stored.as_ref()?.status.rollout.as_ref()
     }
 
+    /// The next leader would let this cluster roll on its record's word, so its slot is not free yet.
+    pub fn holds_slot(&self, unit: &UnitId) -> bool {
+        self.is_writable && self.is_own(unit) && self.stored_rollout(unit).is_some()
+    }
+
     pub fn has_work(&self) -> bool {
         self.writing > 0 || !self.queue.is_empty() || self.is_writing_fleet || self.is_fleet_dirty()
     }
@@ -219,8 +224,8 @@ impl Records {
         else {
             return;
         };
-        let is_awaited = record.status.rollout.is_some()
-            && record.stored.as_ref().is_none_or(|stored| stored.status.rollout != record.status.rollout);
+        let stored_rollout = record.stored.as_ref().and_then(|stored| stored.status.rollout.as_ref());
+        let is_awaited = stored_rollout != record.status.rollout.as_ref();
         if is_awaited {
             self.queue.push_front((unit.clone(), true));
         } else if !record.is_queued {

@@ -12,6 +12,7 @@ mod kubekit_cases;
 mod leadership;
 mod monitoring;
 mod monitoring_events;
+mod outages;
 mod render;
 mod repository;
 pub mod support;
