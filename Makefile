@@ -7,7 +7,10 @@ SERVERS = etcd kube-apiserver kubectl
 
 # `make test-NAME` installs the programs in NAME_TOOLS (see scripts/tools.txt), then runs the ignored tests of every
 # module called NAME. To add a suite, add it to one of these lists and name its programs.
-SUITES = bench demo deploy git monitoring
+SUITES = bench demo deploy git monitoring tofu
+tofu_TOOLS = tofu jq
+# Not in CI: it needs govmomi's vcsim on the PATH, and the provider from its registry or from VSPHERE_PLUGIN_DIR.
+vsphere_TOOLS = tofu jq
 monitoring_TOOLS = prometheus promtool helm kustomize
 deploy_TOOLS = helm kustomize
 git_TOOLS = age-keygen gitea gpg gpgv kustomize sops ssh sshd

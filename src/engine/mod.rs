@@ -6,7 +6,9 @@
 
 mod definitions;
 mod fights;
+mod guest;
 mod inputs;
+mod kubekit;
 mod offline;
 mod outcome;
 mod pass;
@@ -56,6 +58,8 @@ pub struct EngineArgs {
     /// How many clusters are written at once
     #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
     pub concurrency: u16,
+    #[command(flatten)]
+    pub tofu: crate::tofu::TofuArgs,
 }
 
 impl EngineArgs {
@@ -94,6 +98,8 @@ enum Event {
     Record(&'static str, Update<Vec<u8>>),
     Written(Box<Written>),
     Home(Result<Home, String>),
+    Ran(Box<kubekit::Ran>),
+    Guest(Box<guest::GuestNews>),
 }
 
 pub struct Engine<'a> {
@@ -112,6 +118,8 @@ pub struct Engine<'a> {
     news: mpsc::UnboundedReceiver<News>,
     records: Records,
     ledger: Ledger,
+    runs: kubekit::Runs,
+    guests: guest::Guests,
     units: HashMap<Arc<UnitId>, UnitState>,
     cluster_count: usize,
     queue: Queue,
@@ -156,6 +164,8 @@ impl<'a> Engine<'a> {
             args,
             instance: kube.instance.as_str().into(),
             records: Records::new(kube, purpose != Purpose::Plan),
+            runs: kubekit::Runs::new(&args.tofu, kube, &api, repository.cache_dir.clone(), purpose),
+            guests: guest::Guests::default(),
             api,
             metrics,
             observer,
@@ -222,8 +232,9 @@ impl<'a> Engine<'a> {
 
     /// Lets the writes under way end, and stores what they did, so that the next leader starts from the truth.
     pub async fn finish(mut self, within: Duration) {
+        let within = self.runs.interrupt(within);
         let drain = async {
-            while self.running > 0 || self.records.has_work() {
+            while self.running > 0 || !self.runs.is_idle() || self.records.has_work() {
                 self.write_records();
                 let Some(event) = self.events.recv().await else { return };
                 _ = self.handle(event);
@@ -253,6 +264,8 @@ impl<'a> Engine<'a> {
             }
             Event::Fetched(fetched) => self.fetched(fetched)?,
             Event::Finished(finished) => self.finished(*finished),
+            Event::Ran(ran) => self.ran(*ran),
+            Event::Guest(news) => self.guest_news(*news),
             Event::Record(kind, update) => self.record_news(kind, update)?,
             Event::Written(written) => self.written(*written)?,
             Event::Home(home) => {
@@ -310,6 +323,8 @@ impl<'a> Engine<'a> {
         self.has_started
             && self.queue.len() == 0
             && self.running == 0
+            && self.runs.is_idle()
+            && self.guests.is_idle()
             && !self.records.has_work()
             && !self.cache.is_warming()
             && !self.cache.is_probing()

@@ -80,7 +80,7 @@ struct Synced {
 
 fn synced(repository: &Repository, mut rendered: Rendered) -> Synced {
     rendered.not_creatable = None;
-    let plan = decide(repository, &World::offline(), &rendered.id, Some(&rendered), &Policy::default(), false);
+    let plan = decide(repository, &World::offline(), &rendered.id, Some(&rendered), None, &Policy::default(), false);
     let created = plan.into_iter().flat_map(|plan| plan.steps).filter_map(|step| match step.write? {
         Write::Create(mut object) => {
             object["metadata"]["resourceVersion"] = "0".into();
@@ -88,14 +88,14 @@ fn synced(repository: &Repository, mut rendered: Rendered) -> Synced {
         }
         _ => None,
     });
-    Synced { objects: created.collect(), vms: rendered.vms }
+    Synced { objects: created.collect(), vms: rendered.vms.filter(|_| !rendered.decommission) }
 }
 
 fn preview(
     repository: &Repository,
     world: &World,
     id: &UnitId,
-    _base: Option<&Synced>,
+    base: Option<&Synced>,
     has_orphans: bool,
 ) -> Result<UnitPlan, Vec<Problem>> {
     let unit = repository.catalog.unit(id);
@@ -107,7 +107,7 @@ fn preview(
     // Whether a window is open when the change is merged cannot be known.
     let policy =
         Policy { windows: Vec::new(), ..repository.policy(&unit.map(|unit| unit.labels.clone()).unwrap_or_default()) };
-    let mut plan = decide(repository, world, id, rendered.as_ref(), &policy, has_orphans)
+    let mut plan = decide(repository, world, id, rendered.as_ref(), base, &policy, has_orphans)
         .map_err(|stall| vec![Problem::unplaced(format!("{id}: {stall:?}"))])?;
     // The real id depends on the live cluster.
     plan.id.clear();
@@ -123,10 +123,13 @@ fn decide(
     world: &World,
     id: &UnitId,
     rendered: Option<&Rendered>,
+    base: Option<&Synced>,
     policy: &Policy,
     has_orphans: bool,
 ) -> Result<UnitPlan, Stall> {
-    let (view, status) = (View::new(world), ClusterSyncStatus::default());
+    let old_vms = base.and_then(|base| base.vms.as_ref());
+    let provider = if old_vms.is_some() { "kubekit".into() } else { String::new() };
+    let (view, status) = (View::new(world), ClusterSyncStatus { provider, ..ClusterSyncStatus::default() });
     let context = Context {
         view: &view,
         instance: INSTANCE,
@@ -164,6 +167,11 @@ fn decide(
         stop: None,
         fight: None,
     };
+    if let Some((rendered, vms)) = rendered.and_then(|rendered| Some((rendered, rendered.vms.as_ref()?))) {
+        let findings = plan::Findings::predicted(old_vms, vms, rendered.decommission);
+        let proposal = plan::VmProposal::new(rendered, vms, &findings, &status, policy.mode);
+        return Ok(proposal.steps(&plan::admit(&proposal.situation, &given)).0);
+    }
     let admission = plan::admit(&proposal.situation, &given);
     Ok(match rendered {
         Some(rendered) => plan::steps(rendered, &proposal, &admission),

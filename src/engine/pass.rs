@@ -23,6 +23,7 @@ use crate::render::render;
 const LONGEST_STREAK: u32 = 25;
 
 /// A plan, with what it was made from.
+#[derive(Clone)]
 pub(super) struct Decided {
     pub situation: Situation,
     pub admission: Admission,
@@ -47,6 +48,8 @@ pub(super) enum Next {
     After(UnitId),
     Stalled(Result<Hold, String>, Vec<Problem>),
     Planned(Box<Decided>, Work),
+    /// OpenTofu plans it.
+    Vms(Box<Rendered>),
 }
 
 pub(super) enum Work {
@@ -73,7 +76,8 @@ impl Engine<'_> {
         }
         let (view, mut asks) = (View::new(&self.cache.world), Asks::default());
         let next = self.decide(unit, &view, &mut asks);
-        let (topics, wants) = view.finish();
+        let (mut topics, wants) = view.finish();
+        let next = self.with_guest(unit, next, &mut topics);
 
         let lacking = match &next {
             Next::Stalled(..) => wants.iter().filter_map(Want::object_type).cloned().collect(),
@@ -112,6 +116,7 @@ impl Engine<'_> {
                 self.waits.needs.entry(shared).or_default().push(unit.clone());
             }
             Next::Stalled(why, problems) => self.stalled(unit, why, problems),
+            Next::Vms(rendered) => self.pass_vms(unit, priority, *rendered),
             Next::Planned(decided, work) => {
                 if decided.situation.outgrows_schema {
                     asks.types.iter().for_each(|object_type| self.cache.want(object_type));
@@ -143,6 +148,7 @@ impl Engine<'_> {
                 match (result, inputs.failure.take()) {
                     _ if !asks.inputs.is_empty() => return Next::Wait,
                     (_, Some(failure)) => return Next::Stalled(Err(failure), Vec::new()),
+                    (Ok(rendered), None) if rendered.vms.is_some() => return Next::Vms(Box::new(rendered)),
                     (Ok(rendered), None) => Some(rendered),
                     (Err(problems), None) => {
                         let errors: Vec<_> = problems
@@ -410,7 +416,7 @@ impl Engine<'_> {
         self.records.note(unit, status);
     }
 
-    fn stalled(&mut self, unit: &Arc<UnitId>, why: Result<Hold, String>, problems: Vec<Problem>) {
+    pub(super) fn stalled(&mut self, unit: &Arc<UnitId>, why: Result<Hold, String>, problems: Vec<Problem>) {
         let retries = self.is_daemon();
         let state = self.units.entry(unit.clone()).or_default();
         let mut plan = UnitPlan::new(unit);
@@ -492,7 +498,7 @@ impl Engine<'_> {
     }
 
     /// Drift that is repaired within the same moment is counted all the same.
-    fn count_drift(&mut self, unit: &Arc<UnitId>, situation: &Situation) {
+    pub(super) fn count_drift(&mut self, unit: &Arc<UnitId>, situation: &Situation) {
         let (state, recorded) = (self.units.entry(unit.clone()).or_default(), self.records.status(unit));
         let mut drifted = Vec::new();
         for field in &situation.drift {

@@ -28,6 +28,7 @@ impl Waker {
 pub struct Repository {
     pub catalog: Catalog,
     pub commit: Commit,
+    pub(super) cache_dir: Option<std::path::PathBuf>,
     ancestry: Option<Ancestry>,
     waker: Waker,
     fetches: Option<mpsc::UnboundedReceiver<Fetched>>,
@@ -39,6 +40,7 @@ impl Repository {
         Self {
             catalog: Catalog::of(options, files),
             commit: Commit::default(),
+            cache_dir: None,
             ancestry: None,
             waker: Waker(None),
             fetches: None,
@@ -74,6 +76,7 @@ impl Repository {
         Ok(Self {
             catalog: Catalog::new(options),
             commit: Commit::default(),
+            cache_dir: args.cache_dir.clone(),
             ancestry: Some(ancestry),
             waker,
             fetches: Some(fetches),

@@ -173,6 +173,9 @@ impl Engine<'_> {
             self.wake(&unit, Priority::Normal);
             self.waits.offered.insert(unit);
         }
+        if let Some(unit) = self.runs.next_waiting() {
+            self.wake(&unit, Priority::Normal);
+        }
         if !self.waits.cache.is_empty() && !self.cache.is_stale() && !self.cache.is_probing() {
             let waiting = std::mem::take(&mut self.waits.cache);
             self.wake_all(waiting, Priority::Background);
@@ -296,6 +299,7 @@ impl Engine<'_> {
         self.subscribe(unit, Vec::new(), None);
         self.set_place(unit, Place::default());
         self.metrics.remove(unit);
+        self.runs.forget(unit);
         self.units.remove(unit);
     }
 }

@@ -9,7 +9,7 @@ mod rules;
 mod scope;
 mod templates;
 
-pub use hypershift::node_config_maps;
+pub use hypershift::{GuestAccess, node_config_maps, updates_in_place};
 pub use progress::*;
 pub use references::*;
 pub use roles::*;

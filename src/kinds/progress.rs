@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{ETCD_UPGRADING_ANNOTATION, HYPERSHIFT, Role, hypershift, is_terminating};
-use crate::model::ObjectKey;
+use crate::model::{Digest, ObjectKey};
 
 /// All of an object's status that planning depends on: a status update that leaves this equal is not looked at.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +20,8 @@ pub struct Progress {
     pub done: bool,
     /// For etcd: the members' addresses.
     pub endpoints: Vec<String>,
+    /// For a hosted control plane: of its endpoint, and of whether and how its guest is reached.
+    pub guest: Digest,
 }
 
 pub fn count(value: &Value) -> Option<u32> {

@@ -105,6 +105,17 @@ impl Api {
         Ok(Self { client: token::client(config)?, host, metrics, guard: None })
     }
 
+    /// Another cluster, which may be written for as long as this one may.
+    pub fn elsewhere(&self, mut config: kube::Config) -> kube::Result<Self> {
+        config.default_retry = false;
+        let host = config.cluster_url.host().unwrap_or_default().to_owned();
+        Ok(Self { client: config.try_into()?, host, ..self.clone() })
+    }
+
+    pub fn leads(&self) -> bool {
+        self.guard.as_ref().and_then(Guard::remaining).is_some()
+    }
+
     pub fn client(&self) -> kube::Client {
         self.client.clone()
     }

@@ -77,7 +77,11 @@ fn classify(
     let item = edit.items.get_mut(index)?;
     if has_dependents && item.change.path.is_under(&["data"]) {
         item.effect = Effect::Replaces(Reach::AllPools);
-    } else if role == Role::Class && !has_dependents {
+    } else if role == Role::Class && !has_dependents
+        || item.effect == Effect::Replaces(Reach::Own)
+            && item.change.path.is_under(&["spec", "platform"])
+            && kinds::updates_in_place(&edit.body)
+    {
         item.effect = Effect::None;
     }
     let item = edit.items.get(index)?;

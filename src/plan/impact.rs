@@ -12,10 +12,12 @@ fn impact(name: &str, machines: Machines) -> GroupImpact {
     GroupImpact { name: name.to_owned(), machines, ..GroupImpact::default() }
 }
 
-fn replacing(name: &str, (least, most): (u32, u32)) -> GroupImpact {
+fn replacing(name: &str, (least, most): (u32, u32), object: &Value) -> GroupImpact {
+    let (replace, reboot) = if kinds::updates_in_place(object) { (0, most) } else { (most, 0) };
     GroupImpact {
         at_least: (least < most).then_some(least),
-        ..impact(name, Machines { replace: most, ..Machines::default() })
+        reboot,
+        ..impact(name, Machines { replace, ..Machines::default() })
     }
 }
 
@@ -117,7 +119,7 @@ pub(super) fn of_replacing(
             _ if edit.role() == Role::Etcd => *remaining,
             _ => (*remaining).min(most).saturating_sub(kept),
         };
-        impacts.push(replacing(&name, (least.min(limit), most.min(limit))));
+        impacts.push(replacing(&name, (least.min(limit), most.min(limit)), live));
     }
     if edit.role() == Role::Etcd {
         let cascade = members.groups.iter().filter(|member| member.group.stage == Stage::ControlPlane);
@@ -129,12 +131,12 @@ pub(super) fn of_replacing(
 
 pub(super) fn of_pool(member: &Member<'_>) -> GroupImpact {
     let count = if kinds::waits_for_deletion(&member.value) { (0, 0) } else { size(&member.key, &member.value) };
-    replacing(&member.group.name, count)
+    replacing(&member.group.name, count, &member.value)
 }
 
 /// All the machines of a live cluster with a topology, or of a live pool.
 pub(super) fn of_whole(cluster: &str, key: &ObjectKey, live: &Value, members: &Members<'_>) -> Vec<GroupImpact> {
-    parts(cluster, key, live, members).into_iter().map(|(name, count)| replacing(&name, count)).collect()
+    parts(cluster, key, live, members).into_iter().map(|(name, count)| replacing(&name, count, live)).collect()
 }
 
 /// One entry for each group. Several reasons to replace a machine replace it once.

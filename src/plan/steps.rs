@@ -34,14 +34,14 @@ pub fn outline(unit: &UnitId, situation: &Situation, admission: &Admission) -> U
     plan
 }
 
-fn hold_of(verdict: &Verdict) -> Option<&Hold> {
+pub(super) fn hold_of(verdict: &Verdict) -> Option<&Hold> {
     match verdict {
         Verdict::Wait(hold) => Some(hold),
         Verdict::Go | Verdict::Skip => None,
     }
 }
 
-fn note_hold(plan: &mut UnitPlan, hold: Option<&Hold>) {
+pub(super) fn note_hold(plan: &mut UnitPlan, hold: Option<&Hold>) {
     if let Some(hold) = hold.filter(|hold| plan.holds.iter().all(|known| known.reason != hold.reason)) {
         plan.holds.push(hold.clone());
     }
@@ -138,7 +138,8 @@ impl Writer<'_> {
     fn item_verdict(&self, edit: &Edit<'_>, item: &Item) -> Verdict {
         let Change { path, cause, .. } = &item.change;
         // Git can lift the pause that git has set.
-        let is_pause = path.is(&["spec", "paused"]) || path.last_field() == PAUSED_ANNOTATION;
+        let is_pause =
+            path.is(&["spec", "paused"]) || path.is(&["spec", "pausedUntil"]) || path.last_field() == PAUSED_ANNOTATION;
         if let (Standing::Paused(why), Some(hold)) = (&self.situation.standing, &self.admission.whole)
             && &hold.message == why
             && is_pause

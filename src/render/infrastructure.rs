@@ -91,8 +91,9 @@ fn platform_fields(platform: &Value) -> Value {
             (json!({"cloudConfig": {"name": "cloud.conf"}}), status)
         }
         "powervs" => {
-            let fields = ["region", "zone", "cisInstanceCRN", "resourceGroup"];
-            (json!({}), fields.into_iter().map(|field| (field, text(&own[field]))).collect())
+            let fields = ["region", "zone", "cisInstanceCRN", "resourceGroup"].map(|field| (field, text(&own[field])));
+            // The guest refuses an empty resource group.
+            (json!({}), fields.into_iter().filter(|(_, value)| !value.is_empty()).collect())
         }
         "openstack" => (
             json!({"platformSpec": {"openstack": {}}, "cloudConfig": {"name": "cloud-provider-config", "key": "cloud.conf"}}),

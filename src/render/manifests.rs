@@ -46,6 +46,12 @@ pub fn add(unit: &Unit, rendered: &mut Rendered) -> Result<(), Vec<Problem>> {
 pub fn desired(manifest: &Manifest, secrets: &mut Secrets) -> Result<Desired, Vec<Problem>> {
     let Manifest { key, document } = manifest;
     let mut body = manifest.body();
+    if key.group == HYPERSHIFT
+        && let Some(Value::Object(aws)) = body.pointer_mut("/spec/platform/aws")
+    {
+        // An empty list would claim the tag that HyperShift's operator adds.
+        aws.retain(|field, value| field != "resourceTags" || value.as_array().is_none_or(|tags| !tags.is_empty()));
+    }
     let mut problems = check_metadata(document);
     if problems.is_empty() {
         problems.extend(check_identity(manifest));

@@ -6,6 +6,7 @@ use std::{
     io::{Read as _, Write as _},
     os::unix::fs::DirBuilderExt as _,
     path::PathBuf,
+    sync::atomic::Ordering,
     time::Duration,
 };
 
@@ -48,12 +49,16 @@ pub struct Stored {
     pub base: VmBase,
 }
 
-/// The plan that lies in a folder.
-#[derive(Clone, Debug)]
 pub struct Planned {
     pub plan: VmPlan,
-    /// False for a preview, which is made without a backend.
-    pub appliable: bool,
+    /// The saved plan itself. `None` for a preview, which has no backend, and for a plan that does nothing.
+    file: Option<Vec<u8>>,
+}
+
+impl Planned {
+    pub fn is_appliable(&self) -> bool {
+        self.file.is_some()
+    }
 }
 
 /// While this lives, no other run uses the folder.
@@ -99,7 +104,7 @@ impl Tofu {
     }
 
     fn secrets(&self) -> Api<Secret> {
-        Api::namespaced(self.client.clone(), &self.namespace)
+        Api::namespaced(self.client.clone(), &self.kube.namespace)
     }
 
     pub async fn stored(&self, name: &str) -> anyhow::Result<Stored> {
@@ -126,30 +131,38 @@ impl Tofu {
 impl Folder<'_> {
     /// Plans the VMs at `targets`, or all of them. Creates the state's Secret if there is none.
     pub async fn plan(&self, goal: Goal, targets: &[String]) -> anyhow::Result<Planned> {
-        Ok(Planned { plan: self.plan_with(self.configuration(goal), goal, targets).await?, appliable: true })
+        let plan = self.plan_with(self.configuration(goal), goal, targets).await?;
+        let is_empty = plan.changes.is_empty() && !plan.changes_outputs;
+        Ok(Planned { plan, file: if is_empty { None } else { Some(fs::read(self.path.join(PLAN)).await?) } })
     }
 
     /// Plans a cluster that has no state, and leaves it so.
     pub async fn preview(&self, goal: Goal) -> anyhow::Result<Planned> {
         let mut configuration = self.configuration(goal);
         configuration["terraform"]["backend"] = json!({"local": {}});
-        Ok(Planned { plan: self.plan_with(configuration, goal, &[]).await?, appliable: false })
+        Ok(Planned { plan: self.plan_with(configuration, goal, &[]).await?, file: None })
     }
 
-    /// Applies the plan that was made last.
     pub async fn apply(&self, planned: Planned) -> anyhow::Result<()> {
-        anyhow::ensure!(planned.appliable, "a preview cannot be applied");
+        fs::write(self.path.join(PLAN), planned.file.context("there is no saved plan to apply")?).await?;
         let lock = self.lock_state().await?;
+        self.tofu.unstored.fetch_add(1, Ordering::Relaxed);
         let limit = self.tofu.args.tofu_timeout;
         let applied = self.run(&["apply", "-no-color", "-lock=false", PLAN], limit, Some(&lock)).await;
         let stored = self.push_unstored(&lock).await;
         lock.release().await;
-        stored.and(applied.map(drop))
+        stored?;
+        self.tofu.unstored.fetch_sub(1, Ordering::Relaxed);
+        applied.map(drop)
+    }
+
+    pub fn has_unstored_state(&self) -> bool {
+        self.path.join(UNSTORED).exists()
     }
 
     /// Stores the state that an earlier apply could not. Nothing may be planned while one is left.
     pub async fn recover_state(&self) -> anyhow::Result<()> {
-        if !self.path.join(UNSTORED).exists() {
+        if !self.has_unstored_state() {
             return Ok(());
         }
         self.prepare(&self.configuration(Goal::Converge)).await?;
@@ -160,7 +173,7 @@ impl Folder<'_> {
     }
 
     async fn lock_state(&self) -> anyhow::Result<StateLock> {
-        StateLock::take(Api::namespaced(self.tofu.client.clone(), &self.tofu.namespace), self.name, &self.id).await
+        StateLock::take(Api::namespaced(self.tofu.client.clone(), &self.tofu.kube.namespace), self.name, &self.id).await
     }
 
     /// OpenTofu refuses the push if the stored state has moved on since.
@@ -204,7 +217,7 @@ impl Folder<'_> {
             fs::write(self.path.join(VCENTER_CA), ca).await?;
         }
         let plugins = self.tofu.args.tofu_plugin_dir.as_ref().map(|dir| format!("-plugin-dir={}", dir.display()));
-        let wanted = Digest::of(&(&configuration["terraform"], &plugins, format!("{:?}", self.tofu.environment)));
+        let wanted = Digest::of(&(&configuration["terraform"], &plugins, self.tofu.environment()?));
         let marker = self.path.join(INITIALIZED);
         if fs::read_to_string(&marker).await.is_ok_and(|done| done == wanted.to_string()) {
             return Ok(());
@@ -223,7 +236,7 @@ impl Folder<'_> {
 
     async fn run(&self, arguments: &[&str], limit: Duration, lock: Option<&StateLock>) -> anyhow::Result<Vec<u8>> {
         anyhow::ensure!(!self.tofu.stop.is_cancelled(), "plumbline is stopping");
-        let mut environment = self.tofu.environment.clone();
+        let mut environment = self.tofu.environment()?;
         if let (Some(login), ["plan" | "apply", ..]) = (&self.cluster.login, arguments) {
             let mut set = |name: &str, value: OsString| environment.push((name.into(), value));
             set("VSPHERE_SERVER", (&login.server).into());

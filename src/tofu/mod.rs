@@ -8,7 +8,7 @@ mod lock;
 mod process;
 mod saved;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, sync::atomic::AtomicUsize, time::Duration};
 
 pub use folder::{Folder, Goal, Planned, Stored};
 pub use saved::read_plan;
@@ -62,11 +62,14 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub struct Tofu {
     args: TofuArgs,
+    kube: KubeArgs,
     client: kube::Client,
-    namespace: String,
     /// Holds a work folder for each cluster, and the providers that they share.
     root: PathBuf,
-    environment: Vec<(OsString, OsString)>,
+    /// `root` goes when this does, unless a state in it may not be stored yet.
+    is_temporary: bool,
+    /// The applies whose state is not known to be stored.
+    unstored: AtomicUsize,
     stop: CancellationToken,
 }
 
@@ -74,36 +77,53 @@ impl Tofu {
     /// Starts nothing, and creates nothing, until a cluster is opened. Cancelling `stop` interrupts every run.
     pub fn new(
         mut args: TofuArgs,
-        kube: &KubeArgs,
+        kube: KubeArgs,
         client: kube::Client,
-        root: PathBuf,
+        root: Option<PathBuf>,
         stop: CancellationToken,
-    ) -> anyhow::Result<Self> {
-        // OpenTofu runs in another folder.
+    ) -> Self {
         if args.tofu.components().count() > 1 {
-            args.tofu = std::path::absolute(&args.tofu)?;
+            args.tofu = absolute(args.tofu);
         }
-        args.tofu_plugin_dir = args.tofu_plugin_dir.map(std::path::absolute).transpose()?;
-        let root = std::path::absolute(root)?;
-        let kubeconfigs = kube.kubeconfig_files().iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
-
-        let names = INHERITED.iter().copied().chain(args.tofu_env.iter().map(String::as_str));
-        let mut environment: Vec<_> = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
-        let mut set = |name: &str, value: OsString| environment.push((name.into(), value));
-        set("TF_IN_AUTOMATION", "1".into());
-        set("TF_INPUT", "0".into());
-        set("TF_PLUGIN_CACHE_DIR", root.join(folder::PLUGINS).into());
-        match kubeconfigs.is_empty() {
-            true => set("KUBE_IN_CLUSTER_CONFIG", "true".into()),
-            false => set("KUBE_CONFIG_PATHS", std::env::join_paths(kubeconfigs)?),
-        }
-        if let Some(context) = &kube.context {
-            set("KUBE_CTX", context.into());
-        }
-        Ok(Self { args, client, namespace: kube.namespace.clone(), root, environment, stop })
+        args.tofu_plugin_dir = args.tofu_plugin_dir.map(absolute);
+        let is_temporary = root.is_none();
+        let temporary = || std::env::temp_dir().join(format!("plumbline-tofu-{:032x}", fastrand::u128(..)));
+        let root = absolute(root.unwrap_or_else(temporary));
+        Self { args, kube, client, root, is_temporary, unstored: AtomicUsize::new(0), stop }
     }
 
     pub fn args(&self) -> &TofuArgs {
         &self.args
     }
+
+    /// All of OpenTofu's variables but the vCenter login.
+    fn environment(&self) -> anyhow::Result<Vec<(OsString, OsString)>> {
+        let names = INHERITED.iter().copied().chain(self.args.tofu_env.iter().map(String::as_str));
+        let mut environment: Vec<_> = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
+        let mut set = |name: &str, value: OsString| environment.push((name.into(), value));
+        set("TF_IN_AUTOMATION", "1".into());
+        set("TF_INPUT", "0".into());
+        set("TF_PLUGIN_CACHE_DIR", self.root.join(folder::PLUGINS).into());
+        match self.kube.kubeconfig_files() {
+            files if files.is_empty() => set("KUBE_IN_CLUSTER_CONFIG", "true".into()),
+            files => set("KUBE_CONFIG_PATHS", std::env::join_paths(files.into_iter().map(absolute))?),
+        }
+        if let Some(context) = &self.kube.context {
+            set("KUBE_CTX", context.into());
+        }
+        Ok(environment)
+    }
+}
+
+impl Drop for Tofu {
+    fn drop(&mut self) {
+        if self.is_temporary && *self.unstored.get_mut() == 0 {
+            _ = std::fs::remove_dir_all(&self.root);
+        }
+    }
+}
+
+/// OpenTofu runs in another folder.
+fn absolute(path: PathBuf) -> PathBuf {
+    std::path::absolute(&path).unwrap_or(path)
 }

@@ -29,19 +29,17 @@ pub struct Run<'a> {
     pub secrets: &'a Secrets,
 }
 
-/// A process group that is interrupted if it is dropped while it runs.
-struct Group(Option<Pid>);
+/// Interrupts a process group when it is dropped, and so at most once: at a second interrupt OpenTofu exits at once.
+struct Interrupter(Option<Pid>);
 
-impl Group {
-    fn signal(&self, signal: Signal) {
-        // It fails only when the group has ended.
-        let _ = self.0.map(|group| kill_process_group(group, signal));
-    }
+fn signal(group: Option<Pid>, signal: Signal) {
+    // It fails only when the group has ended.
+    _ = group.map(|group| kill_process_group(group, signal));
 }
 
-impl Drop for Group {
+impl Drop for Interrupter {
     fn drop(&mut self) {
-        self.signal(Signal::INT);
+        signal(self.0, Signal::INT);
     }
 }
 
@@ -58,7 +56,7 @@ impl Run<'_> {
             .stdin(self.folder_lock.try_clone()?)
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?)
-            // Ctrl-C must not reach it as well: at a second interrupt it exits at once.
+            // Ctrl-C must not reach it as well.
             .process_group(0)
             .spawn()
             .map_err(|error| match error.kind() {
@@ -68,18 +66,19 @@ impl Run<'_> {
                 ),
                 _ => anyhow!("cannot run {}: {error}", self.program.display()),
             })?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let mut interrupter = Interrupter(group);
         let ended = tokio::select! {
             status = child.wait() => Ok(status),
             reason = stop => {
-                group.signal(Signal::INT);
+                signal(interrupter.0.take(), Signal::INT);
                 let _ = timeout(GRACE, child.wait()).await;
                 Err(reason)
             }
         };
         // A provider outlives a killed tofu, and would keep the folder locked.
-        group.signal(Signal::KILL);
-        group.0 = None;
+        signal(group, Signal::KILL);
+        interrupter.0 = None;
         child.wait().await?;
         let command = arguments.first().unwrap_or(&"");
         let status = ended.map_err(|reason| anyhow!("tofu {command} was interrupted: {reason}"))??;
