@@ -20,5 +20,6 @@ mod monitoring_events;
 mod outages;
 mod render;
 mod repository;
+mod rollouts;
 pub mod support;
 mod sync;
