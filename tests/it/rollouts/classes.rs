@@ -7,7 +7,8 @@ const CORE: &str = "cluster.x-k8s.io/v1beta2";
 fn class(image: &str) -> String {
     let mut parts = Spec::plain("class").image("md-0", image).documents();
     parts.retain(|document| text(&document["kind"]).ends_with("Template"));
-    let infrastructure = json!({"template": {"spec": {"prismCentral": {"address": "prism.example.com", "port": 9440}}}});
+    let infrastructure =
+        json!({"template": {"spec": {"prismCentral": {"address": "prism.example.com", "port": 9440}}}});
     let control_plane = json!({"template": {"spec": {"kubeadmConfigSpec": {"preKubeadmCommands": ["swapoff -a"]}}}});
     parts.extend([
         object("infrastructure.cluster.x-k8s.io/v1beta1", "NutanixClusterTemplate", "class", infrastructure),
@@ -68,7 +69,8 @@ fn a_class_change_lists_its_clusters_and_waits_if_the_cap_or_a_policy_would_hold
     let renamed = ["create nutanixmachinetemplates class-md-0-2", "patch clusterclasses class"];
     assert_eq!(fleet.writes()[..2], renamed);
 
-    let policies = [(json!({"maxRolling": 1}), "the cap is 1"), (for_all(json!({"windows": windows(false)})), "policy")];
+    let policies =
+        [(json!({"maxRolling": 1}), "the cap is 1"), (for_all(json!({"windows": windows(false)})), "policy")];
     for (policy, why) in policies {
         fleet.set_policy(policy);
         change("third");

@@ -51,7 +51,11 @@ fn a_pool_moves_to_another_machine_set_exactly_when_the_plan_says_so() {
         ("machine taints", &in_pool(machine(json!({"taints": taint}))), false),
         ("strategy", &in_pool(surge), false),
         ("bare version", &in_pool(machine(json!({"version": "1.33.1"}))), false),
-        ("template labels", &|spec| spec.patch("KubeadmConfigTemplate", json!({"metadata": {"labels": {"a": "b"}}})), false),
+        (
+            "template labels",
+            &|spec| spec.patch("KubeadmConfigTemplate", json!({"metadata": {"labels": {"a": "b"}}})),
+            false,
+        ),
         ("image", &|spec| spec.image("md-0", "new"), true),
         ("image reverted", &|spec| spec.image("md-0", "ubuntu"), true),
         ("commands", &|spec| spec.patch("KubeadmConfigTemplate", commands.clone()), true),
@@ -98,7 +102,9 @@ fn generated_clusters_pass_the_webhooks_without_drift_and_upgrade_in_order() {
     specs.iter().for_each(|spec| assert_at_rest(&fleet, &spec.name));
 
     // Only the webhook knows that this format is switched off, and it says so in the dry run.
-    fleet.push(&specs[2].version("1.34").image("cp", "new").group("cp", json!({"kubeadmConfigSpec": {"format": "ignition"}})));
+    fleet.push(
+        &specs[2].version("1.34").image("cp", "new").group("cp", json!({"kubeadmConfigSpec": {"format": "ignition"}})),
+    );
     assert!(fleet.try_sync(&[]).text().contains("admission webhook"));
     assert_eq!(fleet.writes(), NOTHING);
 }

@@ -142,8 +142,12 @@ fn the_cluster_that_plumbline_runs_in_is_never_deleted() {
     let own_manager = json!({"spec": {"managementCluster": {"name": "by-spec"}}});
     let specs = [Spec::plain("by-nodes"), Spec::nutanix("by-spec").patch("Cluster", own_manager)];
     let fleet = Scenario::running(&specs);
-    let notes = json!({"cluster.x-k8s.io/cluster-name": "by-nodes", "cluster.x-k8s.io/cluster-namespace": "eksa-system"});
-    fleet.api.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n", "annotations": notes}})).unwrap();
+    let notes =
+        json!({"cluster.x-k8s.io/cluster-name": "by-nodes", "cluster.x-k8s.io/cluster-namespace": "eksa-system"});
+    fleet
+        .api
+        .apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n", "annotations": notes}}))
+        .unwrap();
     fleet.roll_out_all(&each(&specs, Spec::decommissioned));
     specs.iter().for_each(|spec| fleet.assert_says(&spec.name, "Failed", "never deletes the cluster that it runs in"));
     assert_eq!(fleet.writes(), NOTHING);

@@ -122,7 +122,8 @@ fn from_a_cluster_that_is_in_no_repository() {
 fn between_instances_that_share_a_namespace() {
     let spec = Spec::nutanix("edge-1").label("shard", "old");
     let fleet = Scenario::new([&spec]);
-    let sync = |shard: &str| fleet.converge_with(&["--bootstrap", "--instance", shard, "-l", &format!("shard={shard}")]);
+    let sync =
+        |shard: &str| fleet.converge_with(&["--bootstrap", "--instance", shard, "-l", &format!("shard={shard}")]);
     sync("old");
     fleet.mark();
     let moved = spec.label("shard", "new");

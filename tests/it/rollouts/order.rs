@@ -20,7 +20,10 @@ fn r1_a_count_applies_at_once_and_the_pools_version_follows_the_control_plane() 
 
     fleet.assert_stands("a", "Progressing ControlPlaneRolling");
     let pool = fleet.get("MachineDeployment", "a-md-0");
-    assert_eq!((&pool["spec"]["replicas"], &pool["spec"]["template"]["spec"]["version"]), (&json!(5), &json!("v1.33.1")));
+    assert_eq!(
+        (&pool["spec"]["replicas"], &pool["spec"]["template"]["spec"]["version"]),
+        (&json!(5), &json!("v1.33.1"))
+    );
     assert_eq!(fleet.template_of("a-md-0"), "a-md-0-1");
     assert!(!fleet.names("NutanixMachineTemplate").contains(&"a-md-0-2".to_owned()));
     assert_eq!(fleet.names("KubeadmConfigTemplate"), templates);

@@ -162,7 +162,8 @@ fn a_wave_waits_for_earlier_ones_and_their_soak_but_not_for_suspended_or_observe
     fleet.sim.release_all();
     fleet.wait_phase("prod", "Synced");
     assert_eq!(fleet.replaced(), ["canary/md-0: 3", "prod/md-0: 3"]);
-    let soaked = time(&fleet.status("canary")["rolledAt"]).duration_until(time(&fleet.status("prod")["history"][0]["time"]));
+    let soaked =
+        time(&fleet.status("canary")["rolledAt"]).duration_until(time(&fleet.status("prod")["history"][0]["time"]));
     assert!(soaked >= SignedDuration::from_secs(3), "{soaked}");
 }
 

@@ -16,7 +16,8 @@ fn preview(repo: &Repo, specs: &[Spec], arguments: &[&str]) -> Output {
 
 #[test]
 fn a_preview_counts_what_a_sync_then_does() {
-    let before = [Spec::nutanix("a").external_etcd(), Spec::vsphere("b").pool("md-1", 2), Spec::plain("c"), Spec::plain("d")];
+    let before =
+        [Spec::nutanix("a").external_etcd(), Spec::vsphere("b").pool("md-1", 2), Spec::plain("c"), Spec::plain("d")];
     let [a, b, c, d] = &before;
     let after = [
         a.version("1.34"),
@@ -52,7 +53,8 @@ fn an_encrypted_file_needs_no_key_and_shows_no_value() {
     let secret = |value: &str| {
         let data = format!("ENC[AES256_GCM,data:{value},iv:aXY=,tag:dGFn,type:str]");
         let sops = json!({"mac": data, "version": "3.9.0", "encrypted_regex": "^data$", "age": []});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"a": data}, "sops": sops});
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"a": data}, "sops": sops});
         yaml::stream(&[secret])
     };
     let repo = committed(&[]);

@@ -16,12 +16,15 @@ fn first_pool(spec: &mut [Value]) -> &mut Value {
 /// Gives the first pool a machine config of its own, with another image.
 fn change_image(spec: &mut Vec<Value>) {
     let reference = first_pool(spec)["machineGroupRef"].clone();
-    let is_named = |document: &&Value| document["kind"] == reference["kind"] && document["metadata"]["name"] == reference["name"];
+    let is_named =
+        |document: &&Value| document["kind"] == reference["kind"] && document["metadata"]["name"] == reference["name"];
     let mut config = spec.iter().find(is_named).unwrap().clone();
     config["metadata"]["name"] = json!("patched");
     first_pool(spec)["machineGroupRef"]["name"] = json!("patched");
     match ["/spec/template", "/spec/image/name"].into_iter().find(|field| config.pointer(field).is_some()) {
-        Some(field) => *config.pointer_mut(field).unwrap() = json!(format!("{}-patched", text(config.pointer(field).unwrap()))),
+        Some(field) => {
+            *config.pointer_mut(field).unwrap() = json!(format!("{}-patched", text(config.pointer(field).unwrap())))
+        }
         None => config["spec"]["image"]["uuid"] = json!("00000000-0000-4000-8000-000000000001"),
     }
     spec.push(config);
@@ -58,7 +61,10 @@ fn every_case_is_adopted_as_it_is_and_then_scales_and_rolls() {
         let unsettled = cases.iter().map(|(name, _)| name).filter(|name| fleet.standing(name) != "Synced");
         let unsettled: Vec<_> = unsettled.map(|name| format!("{name}: {}", fleet.status(name)["message"])).collect();
         assert!(unsettled.is_empty(), "{unsettled:#?}\n{}", fleet.run(&["plan"]).text());
-        cases.iter_mut().map(|(name, spec)| (name.clone(), first_pool(spec)["count"].as_u64().unwrap())).collect::<Vec<_>>()
+        cases
+            .iter_mut()
+            .map(|(name, spec)| (name.clone(), first_pool(spec)["count"].as_u64().unwrap()))
+            .collect::<Vec<_>>()
     };
 
     let counts = step(&|_| ());

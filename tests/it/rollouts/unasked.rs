@@ -16,7 +16,8 @@ fn r2_adoption_and_then_comments_key_order_and_labels_replace_nothing() {
     assert_eq!(fleet.status("a")["history"][0]["outcome"], "Adopted");
 
     let reordered = |document: &Value| {
-        let fields = document.as_object().unwrap().iter().rev().map(|(name, value)| format!("{name}: {value} # ours\n"));
+        let fields =
+            document.as_object().unwrap().iter().rev().map(|(name, value)| format!("{name}: {value} # ours\n"));
         format!("---\n# A comment.\n{}", fields.collect::<String>())
     };
     let labelled = a.label("env", "prod").patch("NutanixMachineTemplate", json!({"metadata": {"labels": {"a": "b"}}}));
@@ -32,7 +33,10 @@ fn r2_adoption_and_then_comments_key_order_and_labels_replace_nothing() {
 fn what_differs_at_adoption_waits_for_approval_or_a_commit_that_replaces_those_machines() {
     let a = Spec::plain("a").pool("md-1", 2).pool("md-2", 2);
     let mut fleet = Scenario::new([&a]);
-    fleet.apply_as("kustomize-controller", &a.image("md-0", "older").image("md-1", "older").count("md-2", 6).documents());
+    fleet.apply_as(
+        "kustomize-controller",
+        &a.image("md-0", "older").image("md-1", "older").count("md-2", 6).documents(),
+    );
     fleet.mark();
     fleet.start(&[]);
     fleet.settle();
@@ -65,7 +69,8 @@ fn publish_bundles(fleet: &Scenario, build: u32) {
 
 #[test]
 fn r3_a_rendering_that_moves_under_the_same_commit_rolls_nothing_and_scaling_goes_on() {
-    let pin = json!({"spec": {"bundlesRef": {"apiVersion": EKS_ANYWHERE, "name": "bundles", "namespace": "eksa-system"}}});
+    let pin =
+        json!({"spec": {"bundlesRef": {"apiVersion": EKS_ANYWHERE, "name": "bundles", "namespace": "eksa-system"}}});
     let specs = numbered(10, |name| Spec::nutanix(name).patch("Cluster", pin.clone()));
     let mut fleet = Scenario::new(&specs);
     fleet.push_removal(fleet::RELEASES_FILE);

@@ -16,7 +16,11 @@ fn a_version_that_the_running_machines_cannot_step_to_is_refused() {
     let fleet = Scenario::running([&a]);
     assert_refused(&fleet, &a.version("1.32"), "runs v1.33.1, and v1.32.1 is a minor downgrade");
     assert_refused(&fleet, &a.version("1.35"), "runs v1.33.1, and v1.35.1 skips a minor version");
-    assert_refused(&fleet, &a.pool_version("md-0", "1.32"), "pool a-md-0 runs v1.33.1, and v1.32.1 is a minor downgrade");
+    assert_refused(
+        &fleet,
+        &a.pool_version("md-0", "1.32"),
+        "pool a-md-0 runs v1.33.1, and v1.32.1 is a minor downgrade",
+    );
     assert_refused(&fleet, &a.pool_version("md-0", "1.34"), "newer than the control plane");
     assert_refused(&fleet, &a.pool("old", 1).pool_version("old", "1.29"), "more than 3 minor versions behind");
     let plan = fleet.run(&["plan"]);
