@@ -31,21 +31,21 @@ fn assert_at_rest(fleet: &Scenario, cluster: &str) {
 #[test]
 #[ignore = "make test-controllers"]
 fn a_pool_moves_to_another_machine_set_exactly_when_the_plan_says_so() {
-    let mut spec = Spec::plain("a").on_loopback();
+    let mut spec = Spec::plain("aa").on_loopback();
     let (fleet, controllers) = Scenario::with_controllers([&spec]);
     fleet.try_sync(&["--bootstrap"]).success().unwrap();
-    controllers.provision("NutanixCluster", "a").unwrap();
-    controllers.finish_control_plane("a").unwrap();
+    controllers.provision("NutanixCluster", "aa").unwrap();
+    controllers.finish_control_plane("aa").unwrap();
 
     let machine = |fields: Value| json!({"template": {"spec": fields}});
     let commands = json!({"spec": machine(json!({"postKubeadmCommands": ["true"]}))});
-    let taint = json!([{"key": "a", "effect": "NoSchedule", "propagation": "Always"}]);
+    let taint = json!([{"key": "aa", "effect": "NoSchedule", "propagation": "Always"}]);
     let surge = json!({"rollout": {"strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 2}}}});
     let in_pool = |patch: Value| move |spec: &Spec| spec.group("md-0", patch.clone());
     type Change<'a> = &'a dyn Fn(&Spec) -> Spec;
     let changes: [(&str, Change, bool); 14] = [
         ("count", &|spec| spec.count("md-0", 4), false),
-        ("machine labels", &in_pool(json!({"template": {"metadata": {"labels": {"a": "b"}}}})), false),
+        ("machine labels", &in_pool(json!({"template": {"metadata": {"labels": {"aa": "bb"}}}})), false),
         ("drain timeout", &in_pool(machine(json!({"deletion": {"nodeDrainTimeoutSeconds": 60}}))), false),
         ("readiness", &in_pool(machine(json!({"minReadySeconds": 5}))), false),
         ("machine taints", &in_pool(machine(json!({"taints": taint}))), false),
@@ -53,7 +53,7 @@ fn a_pool_moves_to_another_machine_set_exactly_when_the_plan_says_so() {
         ("bare version", &in_pool(machine(json!({"version": "1.33.1"}))), false),
         (
             "template labels",
-            &|spec| spec.patch("KubeadmConfigTemplate", json!({"metadata": {"labels": {"a": "b"}}})),
+            &|spec| spec.patch("KubeadmConfigTemplate", json!({"metadata": {"labels": {"aa": "bb"}}})),
             false,
         ),
         ("image", &|spec| spec.image("md-0", "new"), true),
@@ -65,22 +65,22 @@ fn a_pool_moves_to_another_machine_set_exactly_when_the_plan_says_so() {
     ];
     for (name, change, replaces) in changes {
         spec = change(&spec);
-        assert_eq!(moves(&fleet, &controllers, "a-md-0", || fleet.push(&spec)), replaces, "{name}");
+        assert_eq!(moves(&fleet, &controllers, "aa-md-0", || fleet.push(&spec)), replaces, "{name}");
     }
-    assert_eq!(fleet.pool_size("a-md-0"), 4);
-    assert_at_rest(&fleet, "a");
+    assert_eq!(fleet.pool_size("aa-md-0"), 4);
+    assert_at_rest(&fleet, "aa");
 }
 
 #[test]
 #[ignore = "make test-controllers"]
 fn generated_clusters_pass_the_webhooks_without_drift_and_upgrade_in_order() {
-    let specs = [Spec::nutanix("a"), Spec::vsphere("b"), Spec::new("c", fleet::Format::PlainV1Beta1)];
+    let specs = [Spec::nutanix("aa"), Spec::vsphere("bb"), Spec::new("cc", fleet::Format::PlainV1Beta1)];
     let specs = each(&specs, Spec::on_loopback);
     let (mut fleet, controllers) = Scenario::with_controllers(&specs);
     fleet.start(&["--bootstrap"]);
     fleet.settle();
     let mut first_sets = Vec::new();
-    for (name, kind) in [("a", "NutanixCluster"), ("b", "VSphereCluster"), ("c", "NutanixCluster")] {
+    for (name, kind) in [("aa", "NutanixCluster"), ("bb", "VSphereCluster"), ("cc", "NutanixCluster")] {
         controllers.provision(kind, name).unwrap();
         controllers.finish_control_plane(name).unwrap();
         first_sets.push(controllers.current_set(&format!("{name}-md-0")).unwrap());

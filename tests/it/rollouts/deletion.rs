@@ -32,26 +32,26 @@ fn d1_clusters_that_leave_git_are_orphaned_and_untouched() {
 
 #[test]
 fn d1_workers_that_a_kustomization_drops_are_deleted_only_with_approval() {
-    let a = Spec::plain("a");
+    let a = Spec::plain("aa");
     let fleet = Scenario::running([&a]);
-    let (workers, rest): (Vec<_>, Vec<_>) = a.documents().into_iter().partition(|d| d["metadata"]["name"] == "a-md-0");
+    let (workers, rest): (Vec<_>, Vec<_>) = a.documents().into_iter().partition(|d| d["metadata"]["name"] == "aa-md-0");
     fleet.repo.write(&a.file(), yaml::stream(&rest)).unwrap();
-    fleet.repo.write("clusters/a/workers.yaml", yaml::stream(&workers)).unwrap();
+    fleet.repo.write("clusters/aa/workers.yaml", yaml::stream(&workers)).unwrap();
     for resources in ["resources: [cluster.yaml, workers.yaml]", "resources: [cluster.yaml]"] {
-        fleet.push_file("clusters/a/kustomization.yaml", resources);
+        fleet.push_file("clusters/aa/kustomization.yaml", resources);
         fleet.settle();
         assert_eq!(fleet.writes(), NOTHING);
     }
-    fleet.assert_stands("a", "Held ApprovalRequired");
-    assert_eq!(fleet.status("a")["machines"]["remove"], 3);
-    fleet.approve_shown("a");
+    fleet.assert_stands("aa", "Held ApprovalRequired");
+    assert_eq!(fleet.status("aa")["machines"]["remove"], 3);
+    fleet.approve_shown("aa");
     assert_eq!(fleet.sim.total(), Tally { removed: 3, ..Tally::default() });
-    assert_eq!(fleet.names("NutanixMachineTemplate"), ["a-cp"]);
+    assert_eq!(fleet.names("NutanixMachineTemplate"), ["aa-cp"]);
 }
 
 #[test]
 fn d3_nothing_is_deleted_after_a_failed_fetch_parse_or_list() {
-    let (a, b) = (Spec::nutanix("a").pool("md-1", 1), Spec::plain("b"));
+    let (a, b) = (Spec::nutanix("aa").pool("md-1", 1), Spec::plain("bb"));
     let mut fleet = Scenario::running([&a, &b]);
     fleet.push_file("extra.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}");
     fleet.settle();
@@ -64,9 +64,9 @@ fn d3_nothing_is_deleted_after_a_failed_fetch_parse_or_list() {
     fleet.repo.remove("extra.yaml").unwrap();
     fleet.repo.write(&b.file(), "kind: [").unwrap();
     fleet.roll_out(&a.without_pool("md-1"));
-    fleet.assert_stands("b", "Held InputUnreadable");
+    fleet.assert_stands("bb", "Held InputUnreadable");
     fleet.restart_and_settle();
-    fleet.assert_stands("b", "Held InputUnreadable");
+    fleet.assert_stands("bb", "Held InputUnreadable");
     assert_eq!(fleet.deletions(), NOTHING);
 
     fleet.stop();
@@ -77,29 +77,29 @@ fn d3_nothing_is_deleted_after_a_failed_fetch_parse_or_list() {
 
     drop(lists);
     fleet.sync();
-    for wanted in ["delete configmaps extra", "delete machinedeployments a-md-1"] {
+    for wanted in ["delete configmaps extra", "delete machinedeployments aa-md-1"] {
         assert!(fleet.deletions().contains(&wanted.to_owned()), "{:?}", fleet.deletions());
     }
 }
 
 #[test]
 fn d4_decommissioning_deletes_the_root_once_then_its_leftovers_and_it_stays_deleted() {
-    let (a, b) = (Spec::nutanix("a"), Spec::nutanix("b"));
+    let (a, b) = (Spec::nutanix("aa"), Spec::nutanix("bb"));
     let mut fleet = Scenario::running([&a, &b]);
-    fleet.sim.stall(Stall::cluster("a"));
+    fleet.sim.stall(Stall::cluster("aa"));
     fleet.roll_out(&a.decommissioned());
     fleet.restart_and_settle();
-    assert_eq!(fleet.writes(), ["delete clusters a"]);
-    fleet.assert_says("a", "Deleting", "its finalizers are cluster.cluster.x-k8s.io");
+    assert_eq!(fleet.writes(), ["delete clusters aa"]);
+    fleet.assert_says("aa", "Deleting", "its finalizers are cluster.cluster.x-k8s.io");
 
     fleet.release_machines();
-    fleet.assert_stands("a", "Deleted");
-    assert_eq!(fleet.status("a")["history"][0]["outcome"], "Deleted");
-    assert_eq!(fleet.status("a")["history"][0]["machines"]["remove"], 6);
+    fleet.assert_stands("aa", "Deleted");
+    assert_eq!(fleet.status("aa")["history"][0]["outcome"], "Deleted");
+    assert_eq!(fleet.status("aa")["history"][0]["machines"]["remove"], 6);
     for kind in ["Secret", "ConfigMap", "NutanixMachineTemplate", "MachineHealthCheck", "ClusterResourceSet"] {
         let left = fleet.names(kind);
-        assert_eq!(left.iter().find(|name| name.split('-').any(|part| part == "a")), None);
-        assert!(left.iter().any(|name| name.starts_with("b-")), "{left:?}");
+        assert_eq!(left.iter().find(|name| name.split('-').any(|part| part == "aa")), None);
+        assert!(left.iter().any(|name| name.starts_with("bb-")), "{left:?}");
     }
 
     // Tidying git up, and then reverting too much, makes nothing again.
@@ -108,33 +108,33 @@ fn d4_decommissioning_deletes_the_root_once_then_its_leftovers_and_it_stays_dele
     fleet.settle();
     fleet.restart_and_settle();
     fleet.roll_out(&a);
-    fleet.assert_stands("a", "Deleted ApprovalRequired");
+    fleet.assert_stands("aa", "Deleted ApprovalRequired");
     assert_eq!(fleet.writes(), NOTHING);
-    fleet.approve_shown("a");
-    fleet.assert_stands("a", "Synced");
+    fleet.approve_shown("aa");
+    fleet.assert_stands("aa", "Synced");
     assert_eq!(fleet.sim.total(), Tally { added: 6, ..Tally::default() });
 }
 
 #[test]
 fn decommissioning_obeys_approval_windows_and_pauses_and_needs_the_clusters_own_name() {
-    let a = Spec::plain("a");
+    let a = Spec::plain("aa");
     let fleet = Scenario::running([&a]);
     fleet.roll_out(&a.annotation("plumbline.dev/decommission", "true"));
-    fleet.assert_says("a", "Failed", "decommission");
+    fleet.assert_says("aa", "Failed", "decommission");
 
     fleet.push_policy(for_all(json!({"approval": "required", "windows": windows(false)})));
     fleet.roll_out(&a.decommissioned());
-    fleet.assert_stands("a", "Held ApprovalRequired");
-    assert_eq!(entry(&fleet.plan(), "a")["deletesCluster"], true);
-    fleet.approve_shown("a");
-    fleet.assert_stands("a", "Held WindowClosed");
-    fleet.hand_edit("Cluster", "a", json!({"spec": {"paused": true}}));
+    fleet.assert_stands("aa", "Held ApprovalRequired");
+    assert_eq!(entry(&fleet.plan(), "aa")["deletesCluster"], true);
+    fleet.approve_shown("aa");
+    fleet.assert_stands("aa", "Held WindowClosed");
+    fleet.hand_edit("Cluster", "aa", json!({"spec": {"paused": true}}));
     fleet.set_policy(for_all(json!({"approval": "required"})));
-    fleet.assert_stands("a", "Paused Suspended");
+    fleet.assert_stands("aa", "Paused Suspended");
     assert_eq!(fleet.writes(), NOTHING);
 
-    fleet.hand_edit("Cluster", "a", json!({"spec": {"paused": false}}));
-    fleet.assert_stands("a", "Deleted");
+    fleet.hand_edit("Cluster", "aa", json!({"spec": {"paused": false}}));
+    fleet.assert_stands("aa", "Deleted");
 }
 
 #[test]
@@ -155,19 +155,19 @@ fn the_cluster_that_plumbline_runs_in_is_never_deleted() {
 
 #[test]
 fn d5_a_pool_that_has_gained_an_owner_is_deleted_when_the_spec_drops_it() {
-    let a = Spec::vsphere("a").pool("md-1", 2);
+    let a = Spec::vsphere("aa").pool("md-1", 2);
     let fleet = Scenario::running([&a]);
-    assert_eq!(fleet.get("MachineDeployment", "a-md-1")["metadata"]["ownerReferences"][0]["kind"], "Cluster");
+    assert_eq!(fleet.get("MachineDeployment", "aa-md-1")["metadata"]["ownerReferences"][0]["kind"], "Cluster");
     fleet.roll_out(&a.without_pool("md-1"));
-    assert_eq!(fleet.names("MachineDeployment"), ["a-md-0"]);
+    assert_eq!(fleet.names("MachineDeployment"), ["aa-md-0"]);
     assert_eq!(fleet.sim.total(), Tally { removed: 2, ..Tally::default() });
     assert_eq!(fleet.writes().iter().find(|write| !write.starts_with("delete") || !write.contains("md-1")), None);
-    fleet.assert_stands("a", "Synced");
+    fleet.assert_stands("aa", "Synced");
 }
 
 #[test]
 fn a_shared_manifest_that_leaves_git_is_pruned_unless_it_holds_data() {
-    let fleet = Scenario::running([&Spec::plain("a")]);
+    let fleet = Scenario::running([&Spec::plain("aa")]);
     let shared = "{apiVersion: v1, kind: Namespace, metadata: {name: team}}\n---\n\
                   {apiVersion: v1, kind: ConfigMap, metadata: {name: notes}}";
     fleet.push_file("shared.yaml", shared);

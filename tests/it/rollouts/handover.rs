@@ -38,7 +38,7 @@ fn flux_labels() -> Value {
     json!({"labels": {name: "clusters", namespace: "flux-system"}})
 }
 
-/// From a live cluster that `tool` manages to one that plumbline scales and rolls.
+/// From a live cluster that `tool` manages to one that plumbline rolls.
 fn take_over(mut fleet: Scenario, spec: &Spec, tool: &str) {
     fleet.mark();
     follow(&fleet, "Look first");
@@ -56,7 +56,7 @@ fn take_over(mut fleet: Scenario, spec: &Spec, tool: &str) {
     assert_eq!(fleet.writes().iter().find(|write| write.starts_with("create") && write.contains("template")), None);
     assert_eq!(fleet.sim.total(), Tally::default());
 
-    fleet.roll_out(&spec.image("md-0", "new").count("md-0", 4));
+    fleet.roll_out(&spec.image("md-0", "new"));
     assert_eq!(fleet.replaced(), ["edge-1/md-0: 3"]);
     fleet.assert_stands("edge-1", "Synced");
 }

@@ -37,84 +37,84 @@ fn each_mode_writes_what_it_may() {
 
 #[test]
 fn a_hot_fix_that_replaced_machines_is_undone_only_by_enforce_and_in_a_window() {
-    let a = Spec::plain("a");
+    let a = Spec::plain("aa");
     let fleet = Scenario::running([&a]);
     let commands = json!({"spec": {"kubeadmConfigSpec": {"preKubeadmCommands": ["hot fix"]}}});
-    fleet.hand_edit("KubeadmControlPlane", "a", commands);
-    fleet.assert_stands("a", "Drifted RepairDisrupts");
+    fleet.hand_edit("KubeadmControlPlane", "aa", commands);
+    fleet.assert_stands("aa", "Drifted RepairDisrupts");
     fleet.set_policy(for_all(json!({"mode": "enforce", "windows": windows(false)})));
-    fleet.assert_stands("a", "Held WindowClosed");
+    fleet.assert_stands("aa", "Held WindowClosed");
     assert_eq!(fleet.writes(), NOTHING);
     fleet.set_policy(for_all(json!({"mode": "enforce"})));
-    fleet.assert_stands("a", "Synced");
-    assert_eq!(fleet.replaced(), ["a/cp: 6"]);
+    fleet.assert_stands("aa", "Synced");
+    assert_eq!(fleet.replaced(), ["aa/cp: 6"]);
 }
 
 #[test]
 fn an_ignored_path_is_set_at_creation_and_then_left_alone() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let fleet = Scenario::running([&a]);
     fleet.set_policy(for_all(json!({"ignore": [{"kind": "MachineDeployment", "paths": ["/spec/replicas"]}]})));
-    fleet.hand_edit("MachineDeployment", "a-md-0", json!({"spec": {"replicas": 1}}));
+    fleet.hand_edit("MachineDeployment", "aa-md-0", json!({"spec": {"replicas": 1}}));
     fleet.roll_out(&a.count("md-0", 5).pool("md-1", 2));
-    assert_eq!([fleet.pool_size("a-md-0"), fleet.pool_size("a-md-1")], [1, 2]);
-    fleet.assert_stands("a", "Synced");
+    assert_eq!([fleet.pool_size("aa-md-0"), fleet.pool_size("aa-md-1")], [1, 2]);
+    fleet.assert_stands("aa", "Synced");
 }
 
 #[test]
 fn r5_a_shut_window_lets_scaling_through_and_holds_an_image() {
-    let (a, b) = (Spec::nutanix("a"), Spec::plain("b"));
+    let (a, b) = (Spec::nutanix("aa"), Spec::plain("bb"));
     let fleet = Scenario::running([&a, &b]);
     fleet.set_policy(for_all(json!({"windows": windows(false)})));
     fleet.roll_out_all(&each(&[a, b], |spec| spec.count("md-0", 5).image("md-0", "new")));
     assert_eq!(fleet.sim.total(), Tally { added: 4, ..Tally::default() });
-    fleet.assert_says("a", "Held", "WindowClosed: opens ");
+    fleet.assert_says("aa", "Held", "WindowClosed: opens ");
 
-    fleet.approve_shown("b");
-    fleet.assert_stands("b", "Held WindowClosed");
-    fleet.command(&["approve", "b", text(&fleet.status("b")["planId"]), "--now", "--yes"]);
-    assert_eq!(fleet.replaced(), ["b/md-0: 5"]);
+    fleet.approve_shown("bb");
+    fleet.assert_stands("bb", "Held WindowClosed");
+    fleet.command(&["approve", "bb", text(&fleet.status("bb")["planId"]), "--now", "--yes"]);
+    assert_eq!(fleet.replaced(), ["bb/md-0: 5"]);
 
     fleet.set_policy(for_all(json!({"windows": windows(true)})));
-    assert_eq!(fleet.replaced(), ["a/md-0: 5", "b/md-0: 5"]);
+    assert_eq!(fleet.replaced(), ["aa/md-0: 5", "bb/md-0: 5"]);
 }
 
 #[test]
 fn a_rollout_outlasts_its_window_and_the_next_one_waits() {
-    let a = Spec::plain("a");
+    let a = Spec::plain("aa");
     let fleet = Scenario::running([&a]);
     fleet.sim.stall(Stall::everything());
     fleet.roll_out(&a.version("1.34"));
     fleet.set_policy(for_all(json!({"windows": windows(false)})));
     fleet.release_machines();
     fleet.roll_out(&a.version("1.35"));
-    assert_eq!(fleet.replaced(), ["a/cp: 3", "a/md-0: 3"]);
-    fleet.assert_stands("a", "Held WindowClosed");
+    assert_eq!(fleet.replaced(), ["aa/cp: 3", "aa/md-0: 3"]);
+    fleet.assert_stands("aa", "Held WindowClosed");
 }
 
 #[test]
 fn r6_an_approval_releases_one_plan_once() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let fleet = Scenario::running([&a]);
     fleet.set_policy(for_all(json!({"approval": "required", "windows": windows(false)})));
-    fleet.roll_out(&a.image("md-0", "b"));
-    let b = fleet.approve_shown("a");
+    fleet.roll_out(&a.image("md-0", "bb"));
+    let b = fleet.approve_shown("aa");
     let a = a.count("md-0", 4);
-    fleet.roll_out(&a.image("md-0", "b"));
-    assert_eq!(fleet.status("a")["planId"], b, "counts are no part of the id");
-    fleet.assert_stands("a", "Held WindowClosed");
+    fleet.roll_out(&a.image("md-0", "bb"));
+    assert_eq!(fleet.status("aa")["planId"], b, "counts are no part of the id");
+    fleet.assert_stands("aa", "Held WindowClosed");
 
-    fleet.push(&a.image("md-0", "c"));
+    fleet.push(&a.image("md-0", "cc"));
     fleet.set_policy(for_all(json!({"approval": "required"})));
-    fleet.assert_stands("a", "Held ApprovalRequired");
-    assert_eq!(fleet.run(&["approve", "a", &b, "--yes"]).code, Some(1));
+    fleet.assert_stands("aa", "Held ApprovalRequired");
+    assert_eq!(fleet.run(&["approve", "aa", &b, "--yes"]).code, Some(1));
     assert_eq!(fleet.replaced(), NOTHING);
 
     let commit = fleet.repo.head().unwrap();
-    let c = fleet.approve("a");
+    let c = fleet.approve("aa");
     fleet.wait_quiet();
-    assert_eq!(fleet.replaced(), ["a/md-0: 4"]);
-    let status = fleet.status("a");
+    assert_eq!(fleet.replaced(), ["aa/md-0: 4"]);
+    let status = fleet.status("aa");
     let last = &status["history"][0];
     assert_eq!([&last["commit"], &last["planId"], &last["approver"]], [&commit, &c, "plumbline"]);
     assert_eq!((text(&last["outcome"]), &last["machines"]["replace"]), ("Completed", &json!(4)));
@@ -123,28 +123,28 @@ fn r6_an_approval_releases_one_plan_once() {
     assert!(fleet.daemon().log().lines().any(|line| line.contains(&c) && line.contains("Completed")));
 
     // A commit that brings an earlier plan back does not bring its approval back.
-    fleet.roll_out(&a.image("md-0", "b"));
-    assert_eq!(fleet.status("a")["planId"], b);
-    fleet.assert_stands("a", "Held ApprovalRequired");
+    fleet.roll_out(&a.image("md-0", "bb"));
+    assert_eq!(fleet.status("aa")["planId"], b);
+    fleet.assert_stands("aa", "Held ApprovalRequired");
 }
 
 #[test]
 fn approving_all_at_once_skips_waves_but_never_the_cap() {
-    let specs = [Spec::plain("a"), Spec::plain("b").label("wave", "1"), Spec::plain("c").label("wave", "1")];
+    let specs = [Spec::plain("aa"), Spec::plain("bb").label("wave", "1"), Spec::plain("cc").label("wave", "1")];
     let fleet = Scenario::running(&specs);
     let policies = [json!({"approval": "required"}), labelled("wave", "1", json!({"wave": 1}))];
     fleet.set_policy(json!({"maxRolling": 2, "policies": policies}));
     fleet.sim.stall(Stall::everything());
     fleet.roll_out_all(&each(&specs, |spec| spec.image("md-0", "new")));
     fleet.command(&["approve", "--all", "--yes"]);
-    assert_eq!(fleet.sim.rolling(), ["a"]);
-    fleet.assert_stands("b", "Held WaveWaiting");
+    assert_eq!(fleet.sim.rolling(), ["aa"]);
+    fleet.assert_stands("bb", "Held WaveWaiting");
 
     fleet.command(&["approve", "--all", "--now", "--yes"]);
     assert_eq!(fleet.sim.rolling().len(), 2);
-    assert!(["b", "c"].map(|name| fleet.standing(name)).contains(&"Held RollingCapReached".to_owned()));
+    assert!(["bb", "cc"].map(|name| fleet.standing(name)).contains(&"Held RollingCapReached".to_owned()));
     fleet.release_machines();
-    assert_eq!(fleet.replaced(), ["a/md-0: 3", "b/md-0: 3", "c/md-0: 3"]);
+    assert_eq!(fleet.replaced(), ["aa/md-0: 3", "bb/md-0: 3", "cc/md-0: 3"]);
 }
 
 #[test]
@@ -169,18 +169,18 @@ fn a_wave_waits_for_earlier_ones_and_their_soak_but_not_for_suspended_or_observe
 
 #[test]
 fn a_restart_keeps_a_soak_and_starts_none() {
-    let [b, c] = ["b", "c"].map(|name| Spec::plain(name).label("env", "prod"));
-    let a = Spec::plain("a");
+    let [b, c] = ["bb", "cc"].map(|name| Spec::plain(name).label("env", "prod"));
+    let a = Spec::plain("aa");
     let mut fleet = Scenario::running([&a, &b, &c]);
     fleet.set_policy(json!({"policies": [labelled("env", "prod", json!({"wave": 1, "soak": "1h"}))]}));
     fleet.roll_out(&b.image("md-0", "new"));
     fleet.restart_and_settle();
     fleet.roll_out(&c.image("md-0", "new"));
-    assert_eq!(fleet.replaced(), ["b/md-0: 3", "c/md-0: 3"], "a wave does not soak after itself");
+    assert_eq!(fleet.replaced(), ["bb/md-0: 3", "cc/md-0: 3"], "a wave does not soak after itself");
 
     fleet.roll_out_all(&[a.image("md-0", "newer"), b.image("md-0", "newer")]);
     fleet.restart_and_settle();
-    fleet.assert_says("b", "Held", "WaveWaiting: earlier waves soak until");
+    fleet.assert_says("bb", "Held", "WaveWaiting: earlier waves soak until");
 }
 
 #[test]
@@ -210,81 +210,81 @@ fn r4_a_bad_image_stops_at_the_cap_also_across_a_restart_and_its_fix_is_not_held
 
 #[test]
 fn a_rollout_past_its_deadline_fails_and_keeps_its_slot_until_a_revert() {
-    let (a, b) = (Spec::plain("a"), Spec::plain("b"));
+    let (a, b) = (Spec::plain("aa"), Spec::plain("bb"));
     let mut fleet = Scenario::running([&a, &b]);
     fleet.set_policy(json!({"maxRolling": 1, "policies": [{"progressDeadline": "2s"}]}));
     fleet.sim.stall(Stall::image("bad"));
     fleet.push(&a.image("md-0", "bad"));
-    fleet.wait_phase("a", "Failed");
-    fleet.assert_says("a", "Failed", "past the progress deadline of 2s: waiting for md-0");
-    assert_eq!(fleet.status("a")["history"][0]["outcome"], "Failed");
+    fleet.wait_phase("aa", "Failed");
+    fleet.assert_says("aa", "Failed", "past the progress deadline of 2s: waiting for md-0");
+    assert_eq!(fleet.status("aa")["history"][0]["outcome"], "Failed");
 
     fleet.stop();
     fleet.push(&b.image("md-0", "new"));
     assert_eq!(fleet.try_sync(&["--wait"]).code, Some(1));
-    fleet.assert_stands("b", "Held RollingCapReached");
+    fleet.assert_stands("bb", "Held RollingCapReached");
 
     fleet.push(&a);
     fleet.push_policy(json!({"maxRolling": 1}));
     fleet.try_sync(&["--wait"]).success().unwrap();
-    assert_eq!(fleet.replaced(), ["b/md-0: 3"]);
-    fleet.assert_stands("a", "Synced");
+    assert_eq!(fleet.replaced(), ["bb/md-0: 3"]);
+    fleet.assert_stands("aa", "Synced");
 }
 
 #[test]
 fn a_suspension_stops_writes_and_not_reports_until_it_is_lifted_or_ends() {
-    let (a, b) = (Spec::plain("a"), Spec::plain("b"));
+    let (a, b) = (Spec::plain("aa"), Spec::plain("bb"));
     let mut fleet = Scenario::running([&a, &b]);
-    fleet.command(&["suspend", "a", "--reason", "storage migration"]);
-    fleet.hand_edit("MachineDeployment", "a-md-0", json!({"spec": {"replicas": 1}}));
+    fleet.command(&["suspend", "aa", "--reason", "storage migration"]);
+    fleet.hand_edit("MachineDeployment", "aa-md-0", json!({"spec": {"replicas": 1}}));
     fleet.roll_out_all(&[a.image("cp", "new"), b.count("md-0", 4)]);
-    fleet.assert_says("a", "Paused", "Suspended: by plumbline: storage migration");
-    assert_eq!(fleet.status("a")["drift"][0]["path"], "/spec/replicas");
-    assert_eq!(fleet.writes(), ["patch machinedeployments b-md-0"]);
-    fleet.command(&["resume", "a"]);
-    fleet.assert_stands("a", "Synced");
-    assert_eq!(fleet.replaced(), ["a/cp: 3"]);
+    fleet.assert_says("aa", "Paused", "Suspended: by plumbline: storage migration");
+    assert_eq!(fleet.status("aa")["drift"][0]["path"], "/spec/replicas");
+    assert_eq!(fleet.writes(), ["patch machinedeployments bb-md-0"]);
+    fleet.command(&["resume", "aa"]);
+    fleet.assert_stands("aa", "Synced");
+    assert_eq!(fleet.replaced(), ["aa/cp: 3"]);
 
     fleet.command(&["suspend", "--all"]);
     fleet.mark();
     fleet.push_file("extra.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}");
-    fleet.roll_out_all(&[b.count("md-0", 5), Spec::plain("c")]);
+    fleet.roll_out_all(&[b.count("md-0", 5), Spec::plain("cc")]);
     fleet.restart_and_settle();
     assert_eq!(fleet.writes(), NOTHING);
     fleet.command(&["resume", "--all"]);
-    assert_eq!([fleet.standing("b"), fleet.standing("c")], ["Synced"; 2]);
+    assert_eq!([fleet.standing("bb"), fleet.standing("cc")], ["Synced"; 2]);
     assert!(fleet.writes().contains(&"create configmaps extra".to_owned()));
 
-    fleet.command(&["suspend", "b", "--for", "3s"]);
-    let until = time(&fleet.get("ClusterSync", "plumbline-system/b.eksa-system")["spec"]["suspension"]["until"]);
+    fleet.command(&["suspend", "bb", "--for", "3s"]);
+    let until = time(&fleet.get("ClusterSync", "plumbline-system/bb.eksa-system")["spec"]["suspension"]["until"]);
     fleet.roll_out(&b.count("md-0", 6));
-    fleet.wait_phase("b", "Synced");
-    assert_eq!(fleet.pool_size("b-md-0"), 6);
-    assert!(time(&fleet.status("b")["history"][0]["time"]) >= until);
+    fleet.wait_phase("bb", "Synced");
+    assert_eq!(fleet.pool_size("bb-md-0"), 6);
+    assert!(time(&fleet.status("bb")["history"][0]["time"]) >= until);
 }
 
 #[test]
 fn a_fleet_document_that_breaks_or_vanishes_stops_all_changes() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let mut fleet = Scenario::running([&a]);
     fleet.set_policy(for_all(json!({"approval": "required"})));
     fleet.repo.write_all(&a.image("md-0", "new").count("md-0", 4).files()).unwrap();
     for broken in ["kind: Fleet\nspec: [", &fleet::policy(for_all(json!({"aproval": "required"})))] {
         fleet.push_file(fleet::POLICY_FILE, broken);
         fleet.settle();
-        fleet.assert_stands("a", "Held InputUnreadable");
+        fleet.assert_stands("aa", "Held InputUnreadable");
     }
     fleet.push_removal(fleet::POLICY_FILE);
     fleet.settle();
     fleet.restart_and_settle();
-    fleet.assert_says("a", "Held", "the Fleet has left git");
+    fleet.assert_says("aa", "Held", "the Fleet has left git");
     // After a restart, nothing but the record tells that this file was the Fleet.
     fleet.push_file(fleet::POLICY_FILE, "[");
     fleet.restart_and_settle();
-    fleet.assert_stands("a", "Held InputUnreadable");
+    fleet.assert_stands("aa", "Held InputUnreadable");
     assert_eq!(fleet.writes(), NOTHING);
 
     fleet.set_policy(json!({}));
-    fleet.assert_stands("a", "Synced");
-    assert_eq!(fleet.pool_size("a-md-0"), 4);
+    fleet.assert_stands("aa", "Synced");
+    assert_eq!(fleet.pool_size("aa-md-0"), 4);
 }

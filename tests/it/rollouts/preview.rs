@@ -17,19 +17,19 @@ fn preview(repo: &Repo, specs: &[Spec], arguments: &[&str]) -> Output {
 #[test]
 fn a_preview_counts_what_a_sync_then_does() {
     let before =
-        [Spec::nutanix("a").external_etcd(), Spec::vsphere("b").pool("md-1", 2), Spec::plain("c"), Spec::plain("d")];
+        [Spec::nutanix("aa").external_etcd(), Spec::vsphere("bb").pool("md-1", 2), Spec::plain("cc"), Spec::plain("dd")];
     let [a, b, c, d] = &before;
     let after = [
         a.version("1.34"),
         b.without_pool("md-1").count("md-0", 5),
         c.image("md-0", "new").count("md-0", 2),
         d.decommissioned(),
-        Spec::plain("e"),
+        Spec::plain("ee"),
     ];
     let fleet = Scenario::synced(&before);
     let plan = preview(&fleet.repo, &after, &["-o", "json"]).success().unwrap().json().unwrap();
-    assert_eq!(entry(&plan, "c")["pools"][0]["causes"], json!(["image changed"]));
-    assert_eq!(entry(&plan, "d")["deletesCluster"], true);
+    assert_eq!(entry(&plan, "cc")["pools"][0]["causes"], json!(["image changed"]));
+    assert_eq!(entry(&plan, "dd")["deletesCluster"], true);
 
     fleet.push_work_tree();
     fleet.try_sync(&["--wait"]).success().unwrap();
@@ -41,7 +41,7 @@ fn a_preview_counts_what_a_sync_then_does() {
 
 #[test]
 fn an_autoscaled_pool_is_counted_as_a_range() {
-    let specs = [Spec::nutanix("a"), Spec::plain("b")].map(|spec| spec.autoscaled("md-0", 2, 9));
+    let specs = [Spec::nutanix("aa"), Spec::plain("bb")].map(|spec| spec.autoscaled("md-0", 2, 9));
     let output = preview(&committed(&specs), &each(&specs, |spec| spec.image("md-0", "new")), &["--exit-code"]);
     assert_eq!(output.code, Some(2), "{}", output.text());
     assert!(output.stdout.contains("replaces 2 to 9 machines in md-0: image changed"), "{}", output.stdout);
@@ -54,7 +54,7 @@ fn an_encrypted_file_needs_no_key_and_shows_no_value() {
         let data = format!("ENC[AES256_GCM,data:{value},iv:aXY=,tag:dGFn,type:str]");
         let sops = json!({"mac": data, "version": "3.9.0", "encrypted_regex": "^data$", "age": []});
         let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"a": data}, "sops": sops});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"aa": data}, "sops": sops});
         yaml::stream(&[secret])
     };
     let repo = committed(&[]);
@@ -63,13 +63,13 @@ fn an_encrypted_file_needs_no_key_and_shows_no_value() {
     assert_eq!(preview(&repo, &[], &["--exit-code"]).code, Some(0));
     repo.write("secret.yaml", secret("bmV3")).unwrap();
     let output = preview(&repo, &[], &["--exit-code"]);
-    assert!(output.code == Some(2) && output.stdout.contains("/data/a"), "{}", output.text());
+    assert!(output.code == Some(2) && output.stdout.contains("/data/aa"), "{}", output.text());
     assert!(!output.text().contains("bmV3"));
 }
 
 #[test]
 fn policy_changes_show_whether_they_come_from_the_fleet_or_from_a_label() {
-    let specs = [Spec::plain("a").label("env", "prod"), Spec::plain("b").label("env", "prod")];
+    let specs = [Spec::plain("aa").label("env", "prod"), Spec::plain("bb").label("env", "prod")];
     let repo = committed(&specs);
     let strict = json!([{"selector": {"matchLabels": {"env": "prod"}}, "approval": "required"}]);
     repo.write(fleet::POLICY_FILE, fleet::policy(json!({"policies": strict}))).unwrap();
@@ -80,10 +80,10 @@ fn policy_changes_show_whether_they_come_from_the_fleet_or_from_a_label() {
     let plan = preview(&repo, &changed, &["-o", "json"]).success().unwrap().json().unwrap();
     let expected = json!([
         {"field": "maxRolling", "from": 5, "to": "50%", "clusters": []},
-        {"field": "approval", "from": "required", "to": "automatic", "clusters": ["eksa-system/a"]},
+        {"field": "approval", "from": "required", "to": "automatic", "clusters": ["eksa-system/aa"]},
     ]);
     assert_eq!(plan["policy"], expected);
-    assert_eq!(entry(&plan, "b")["holds"][0]["reason"], "ApprovalRequired");
+    assert_eq!(entry(&plan, "bb")["holds"][0]["reason"], "ApprovalRequired");
 
     repo.remove(fleet::POLICY_FILE).unwrap();
     let output = preview(&repo, &[], &[]);
@@ -92,7 +92,7 @@ fn policy_changes_show_whether_they_come_from_the_fleet_or_from_a_label() {
 
 #[test]
 fn a_preview_fails_on_what_a_sync_would_refuse_and_warns_of_orphans() {
-    let [a, b, c] = ["a", "b", "c"].map(Spec::nutanix);
+    let [a, b, c] = ["aa", "bb", "cc"].map(Spec::nutanix);
     let repo = committed(&[a.clone(), b.clone(), c.clone()]);
     repo.remove(&c.folder()).unwrap();
     let output = preview(&repo, &[a.version("1.35"), b.endpoint("10.9.9.9")], &[]);

@@ -6,32 +6,32 @@ const DISTRO: &str = "distro.eks.amazonaws.com/v1alpha1";
 
 #[test]
 fn r2_adoption_and_then_comments_key_order_and_labels_replace_nothing() {
-    let a = Spec::plain("a");
+    let a = Spec::plain("aa");
     let mut fleet = Scenario::new([&a]);
     fleet.apply_as("kustomize-controller", &a.documents());
     fleet.mark();
     fleet.start(&[]);
     fleet.settle();
-    fleet.assert_stands("a", "Synced");
-    assert_eq!(fleet.status("a")["history"][0]["outcome"], "Adopted");
+    fleet.assert_stands("aa", "Synced");
+    assert_eq!(fleet.status("aa")["history"][0]["outcome"], "Adopted");
 
     let reordered = |document: &Value| {
         let fields =
             document.as_object().unwrap().iter().rev().map(|(name, value)| format!("{name}: {value} # ours\n"));
         format!("---\n# A comment.\n{}", fields.collect::<String>())
     };
-    let labelled = a.label("env", "prod").patch("NutanixMachineTemplate", json!({"metadata": {"labels": {"a": "b"}}}));
+    let labelled = a.label("env", "prod").patch("NutanixMachineTemplate", json!({"metadata": {"labels": {"aa": "bb"}}}));
     fleet.push_file(&a.file(), &labelled.documents().iter().rev().map(reordered).collect::<String>());
     fleet.settle();
-    assert_eq!(fleet.get("Cluster", "a")["metadata"]["labels"]["env"], "prod");
+    assert_eq!(fleet.get("Cluster", "aa")["metadata"]["labels"]["env"], "prod");
     assert_eq!(fleet.writes().iter().find(|write| !write.starts_with("patch")), None);
     assert_eq!(fleet.spec_writes(), NOTHING);
-    fleet.assert_stands("a", "Synced");
+    fleet.assert_stands("aa", "Synced");
 }
 
 #[test]
 fn what_differs_at_adoption_waits_for_approval_or_a_commit_that_replaces_those_machines() {
-    let a = Spec::plain("a").pool("md-1", 2).pool("md-2", 2);
+    let a = Spec::plain("aa").pool("md-1", 2).pool("md-2", 2);
     let mut fleet = Scenario::new([&a]);
     fleet.apply_as(
         "kustomize-controller",
@@ -42,15 +42,15 @@ fn what_differs_at_adoption_waits_for_approval_or_a_commit_that_replaces_those_m
     fleet.settle();
     fleet.roll_out(&a.label("env", "prod"));
     fleet.restart_and_settle();
-    fleet.assert_stands("a", "Held Inherited");
+    fleet.assert_stands("aa", "Held Inherited");
     assert_eq!(fleet.sim.total(), Tally::default());
 
     fleet.roll_out(&a.machine("md-0", json!({"memorySize": "16Gi"})));
-    assert_eq!(fleet.replaced(), ["a/md-0: 3"]);
-    fleet.assert_stands("a", "Held Inherited");
-    fleet.approve_shown("a");
+    assert_eq!(fleet.replaced(), ["aa/md-0: 3"]);
+    fleet.assert_stands("aa", "Held Inherited");
+    fleet.approve_shown("aa");
     assert_eq!(fleet.sim.total(), Tally { added: 0, replaced: 5, removed: 4 });
-    fleet.assert_stands("a", "Synced");
+    fleet.assert_stands("aa", "Synced");
 }
 
 fn publish_bundles(fleet: &Scenario, build: u32) {
@@ -92,30 +92,30 @@ fn r3_a_rendering_that_moves_under_the_same_commit_rolls_nothing_and_scaling_goe
 
 #[test]
 fn r7_an_emergency_scale_up_is_reported_and_left_and_a_scale_down_is_repaired() {
-    let a = Spec::nutanix("a").pool("md-1", 3);
+    let a = Spec::nutanix("aa").pool("md-1", 3);
     let fleet = Scenario::running([&a]);
-    fleet.hand_edit("MachineDeployment", "a-md-0", json!({"spec": {"replicas": 9}}));
-    fleet.hand_edit("MachineDeployment", "a-md-1", json!({"spec": {"replicas": 1}}));
-    assert_eq!([fleet.pool_size("a-md-0"), fleet.pool_size("a-md-1")], [9, 3]);
-    fleet.assert_stands("a", "Drifted RepairDisrupts");
-    let drift = &fleet.status("a")["drift"][0];
+    fleet.hand_edit("MachineDeployment", "aa-md-0", json!({"spec": {"replicas": 9}}));
+    fleet.hand_edit("MachineDeployment", "aa-md-1", json!({"spec": {"replicas": 1}}));
+    assert_eq!([fleet.pool_size("aa-md-0"), fleet.pool_size("aa-md-1")], [9, 3]);
+    fleet.assert_stands("aa", "Drifted RepairDisrupts");
+    let drift = &fleet.status("aa")["drift"][0];
     assert_eq!([&drift["path"], &drift["found"], &drift["manager"]], ["/spec/replicas", "9", "kubectl-edit"]);
 
     // A commit that rolls the pool does not take the extra machines with it.
     fleet.roll_out(&a.image("md-0", "new"));
-    assert_eq!(fleet.replaced(), ["a/md-0: 9"]);
-    fleet.assert_stands("a", "Drifted RepairDisrupts");
-    fleet.approve_shown("a");
-    assert_eq!(fleet.pool_size("a-md-0"), 3);
+    assert_eq!(fleet.replaced(), ["aa/md-0: 9"]);
+    fleet.assert_stands("aa", "Drifted RepairDisrupts");
+    fleet.approve_shown("aa");
+    assert_eq!(fleet.pool_size("aa-md-0"), 3);
 
     // The same emergency again is a new one.
-    fleet.hand_edit("MachineDeployment", "a-md-0", json!({"spec": {"replicas": 9}}));
-    assert_eq!(fleet.pool_size("a-md-0"), 9);
+    fleet.hand_edit("MachineDeployment", "aa-md-0", json!({"spec": {"replicas": 9}}));
+    assert_eq!(fleet.pool_size("aa-md-0"), 9);
 }
 
 #[test]
 fn g1_rewritten_history_applies_but_releases_no_disruption() {
-    let a = Spec::nutanix("a");
+    let a = Spec::nutanix("aa");
     let mut fleet = Scenario::running([&a]);
     let amend = |fleet: &Scenario, spec: &Spec| {
         fleet.repo.git(&["reset", "--hard", "HEAD~"]).unwrap();
@@ -123,23 +123,23 @@ fn g1_rewritten_history_applies_but_releases_no_disruption() {
     };
     fleet.roll_out(&a.count("md-0", 4));
     amend(&fleet, &a.count("md-0", 5));
-    assert_eq!(fleet.pool_size("a-md-0"), 5);
-    fleet.assert_stands("a", "Synced");
+    assert_eq!(fleet.pool_size("aa-md-0"), 5);
+    fleet.assert_stands("aa", "Synced");
 
     // Writing the count must not make the new tip pass for a commit that the cluster has had all along.
     amend(&fleet, &a.count("md-0", 6).image("md-0", "new"));
-    assert_eq!(fleet.pool_size("a-md-0"), 6);
+    assert_eq!(fleet.pool_size("aa-md-0"), 6);
     fleet.restart_and_settle();
     assert_eq!(fleet.replaced(), NOTHING);
-    fleet.assert_stands("a", "Held HistoryRewritten");
-    fleet.approve_shown("a");
-    assert_eq!(fleet.replaced(), ["a/md-0: 6"]);
+    fleet.assert_stands("aa", "Held HistoryRewritten");
+    fleet.approve_shown("aa");
+    assert_eq!(fleet.replaced(), ["aa/md-0: 6"]);
 
     fleet.roll_out(&a.count("md-0", 6).version("1.34"));
     fleet.mark();
     fleet.repo.git(&["reset", "--hard", "HEAD~"]).unwrap();
     fleet.repo.force_push().unwrap();
     fleet.settle();
-    fleet.assert_says("a", "Failed", "minor downgrade");
+    fleet.assert_says("aa", "Failed", "minor downgrade");
     assert_eq!(fleet.writes(), NOTHING);
 }
