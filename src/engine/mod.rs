@@ -35,7 +35,7 @@ use self::records::{Records, Written};
 use self::repository::Fetched;
 use self::units::UnitState;
 use crate::live::{Api, Cache, Freshness, KubeArgs, News, Stir, Update};
-use crate::model::{ClusterSyncStatus, Commit, ObjectType, Phase, UnitId};
+use crate::model::{ClusterSyncStatus, Commit, Hold, HoldReason, ObjectType, Phase, UnitId};
 use crate::plan::{Ledger, Topic};
 use crate::report::Metrics;
 use crate::spec::CatalogOptions;
@@ -337,7 +337,11 @@ impl<'a> Engine<'a> {
             let status = self.records.status(unit);
             let soaks =
                 self.waits.wave.contains(unit) && self.units.get(unit).is_some_and(|state| state.wake_at.is_some());
-            matches!(status.phase, Phase::Progressing | Phase::Deleting) || soaks
+            // A hold on one change hides the rollout of another. These two holds stop the rollout as well.
+            let is_stopped =
+                |hold: &Hold| matches!(hold.reason, HoldReason::InputUnreadable | HoldReason::ManagedElsewhere);
+            let rolls = status.phase == Phase::Held && status.rollout.is_some() && !status.holds.iter().any(is_stopped);
+            matches!(status.phase, Phase::Progressing | Phase::Deleting) || rolls || soaks
         };
         match self.purpose {
             Purpose::Run { .. } => false,

@@ -214,10 +214,8 @@ impl Engine<'_> {
         self.records.begin(self.args.bootstrap);
         let mut units: BTreeSet<_> = self.repository.catalog.ids().cloned().collect();
         for (unit, status) in self.records.own() {
-            self.ledger.set(
-                unit,
-                Place { rolling: status.rollout.is_some(), rolled_at: status.rolled_at, ..Place::default() },
-            );
+            let (wave, rolling) = (self.policy(unit).wave, status.rollout.is_some());
+            self.ledger.set(unit, Place { wave, rolling, rolled_at: status.rolled_at, blocks: false });
             units.insert(unit.clone());
         }
         units.extend(self.cache.world.objects().filter_map(|object| object.owner.clone()));

@@ -131,8 +131,10 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
             _ => None,
         })
     });
-    let permitted: Vec<_> =
-        situation.gates.iter().zip(&gates).filter(|(_, v)| **v == Verdict::Go).map(|(gate, _)| gate).collect();
+    // Pausing a group delays its part of a commit, and does not let later stages overtake it.
+    let is_due =
+        |(gate, verdict): &(&Gate, &Verdict)| **verdict == Verdict::Go || gate.paused && gate.cause == Cause::Git;
+    let permitted: Vec<_> = situation.gates.iter().zip(&gates).filter(is_due).map(|(gate, _)| gate).collect();
     let busy: Vec<&Group> =
         situation.groups.iter().filter(|group| is_busy(group, given.status.rollout.as_ref())).collect();
     for (gate, verdict) in situation.gates.iter().zip(&mut gates).filter(|(_, verdict)| **verdict == Verdict::Go) {
@@ -235,7 +237,8 @@ impl Judge<'_> {
     /// Everything but the order of stages.
     fn permit(&mut self, gate: &Gate) -> Verdict {
         let mode = self.given.policy.mode;
-        if gate.cause == Cause::Drift && mode == Mode::Apply || !self.situation.refusals.is_empty() {
+        let is_moot = gate.kind.takes_slot() && matches!(self.situation.standing, Standing::Deleting(_));
+        if gate.cause == Cause::Drift && mode == Mode::Apply || is_moot || !self.situation.refusals.is_empty() {
             return Verdict::Skip;
         }
         let hold = (gate.paused.then(|| Hold::new(HoldReason::Suspended, "an operator has paused this machine group")))

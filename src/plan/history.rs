@@ -106,6 +106,8 @@ pub fn note_writes(
     };
     if outcome != Outcome::Repaired {
         status.revision.clone_from(&commit.revision);
+        // The old revision may have been the only trace of a rewrite.
+        status.rewritten_from.clone_from(&admission.rewritten_from);
     }
     if deletes_cluster {
         status.phase = crate::model::Phase::Deleting;

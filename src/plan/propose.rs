@@ -91,8 +91,12 @@ pub fn propose_for_orphan<'a>(context: &Context<'a>, unit: &UnitId, why: &str) -
     context.view.require(&[], context.applied_types)?;
     let is_root = |key: &ObjectKey| key.name == unit.name() && Role::of(key).is_vital();
     let roots = [(CAPI, "Cluster"), (kinds::HYPERSHIFT, "HostedCluster")];
+    let is_live = |(group, kind): &(&str, &str)| {
+        context.view.find(&ObjectKey::new(group, kind, unit.namespace(), &unit.name())).is_some()
+    };
     let exists = context.view.all(Topic::owned(unit)).iter().any(|object| is_root(&object.key))
-        || roots.iter().any(|(group, kind)| context.view.find(&ObjectKey::new(group, kind, unit.namespace(), &unit.name())).is_some())
+        // One that has neither marks nor a record has been handed over.
+        || !context.record.objects.is_empty() && roots.iter().any(is_live)
         // Its VMs are not objects of the management cluster.
         || context.record.provider == "kubekit" && context.record.phase != Phase::Deleted;
     let standing = if exists { Standing::Orphaned(why.to_owned()) } else { Standing::Deleted };

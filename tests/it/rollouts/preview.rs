@@ -16,8 +16,12 @@ fn preview(repo: &Repo, specs: &[Spec], arguments: &[&str]) -> Output {
 
 #[test]
 fn a_preview_counts_what_a_sync_then_does() {
-    let before =
-        [Spec::nutanix("aa").external_etcd(), Spec::vsphere("bb").pool("md-1", 2), Spec::plain("cc"), Spec::plain("dd")];
+    let before = [
+        Spec::nutanix("aa").external_etcd(),
+        Spec::vsphere("bb").pool("md-1", 2),
+        Spec::plain("cc"),
+        Spec::plain("dd"),
+    ];
     let [a, b, c, d] = &before;
     let after = [
         a.version("1.34"),
@@ -53,8 +57,7 @@ fn an_encrypted_file_needs_no_key_and_shows_no_value() {
     let secret = |value: &str| {
         let data = format!("ENC[AES256_GCM,data:{value},iv:aXY=,tag:dGFn,type:str]");
         let sops = json!({"mac": data, "version": "3.9.0", "encrypted_regex": "^data$", "age": []});
-        let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"aa": data}, "sops": sops});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"aa": data}, "sops": sops});
         yaml::stream(&[secret])
     };
     let repo = committed(&[]);

@@ -20,7 +20,8 @@ fn r2_adoption_and_then_comments_key_order_and_labels_replace_nothing() {
             document.as_object().unwrap().iter().rev().map(|(name, value)| format!("{name}: {value} # ours\n"));
         format!("---\n# A comment.\n{}", fields.collect::<String>())
     };
-    let labelled = a.label("env", "prod").patch("NutanixMachineTemplate", json!({"metadata": {"labels": {"aa": "bb"}}}));
+    let labelled =
+        a.label("env", "prod").patch("NutanixMachineTemplate", json!({"metadata": {"labels": {"aa": "bb"}}}));
     fleet.push_file(&a.file(), &labelled.documents().iter().rev().map(reordered).collect::<String>());
     fleet.settle();
     assert_eq!(fleet.get("Cluster", "aa")["metadata"]["labels"]["env"], "prod");
