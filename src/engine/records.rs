@@ -389,10 +389,14 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// The record of a unit that is still managed is written again from memory.
+    /// The record of a unit that is still managed is written again from memory. An orphan is judged anew.
     fn record_gone(&mut self, unit: &UnitId) {
         match self.records.all.get_mut(unit) {
-            Some(record) if record.other.is_none() && self.units.contains_key(unit) => {
+            Some(record)
+                if record.other.is_none()
+                    && self.units.contains_key(unit)
+                    && record.status.phase != Phase::Orphaned =>
+            {
                 (record.stored, record.spec.approval) = (None, None);
             }
             _ => drop(self.records.all.remove(unit)),
