@@ -70,6 +70,18 @@ struct Asks {
 
 impl Engine<'_> {
     pub(super) fn pass(&mut self, unit: &Arc<UnitId>, priority: Priority) {
+        let back_offs = self.units.get(unit).map_or([None; 2], |state| {
+            let fight = state.fights.current(Instant::now());
+            [state.pause().and_then(|setback| setback.retry_at), fight.map(|fight| fight.1)]
+        });
+        self.decide_and_act(unit, priority);
+        // One that ended meanwhile has held the plan back, and has left no timer.
+        if back_offs.into_iter().flatten().any(|end| end <= Instant::now()) && self.units.contains_key(unit) {
+            self.wake(unit, Priority::Normal);
+        }
+    }
+
+    fn decide_and_act(&mut self, unit: &Arc<UnitId>, priority: Priority) {
         self.waits.slot.remove(&(self.ledger.place(unit).wave, unit.clone()));
         for waiting in [&mut self.waits.offered, &mut self.waits.wave, &mut self.waits.cache, &mut self.waits.pruning] {
             waiting.remove(unit);
@@ -427,6 +439,7 @@ impl Engine<'_> {
                 plan.errors.push(failure.clone());
                 if state.pause().is_none() {
                     state.set_back(failure.clone(), false, retries);
+                    state.recheck_at = state.setback.as_ref().and_then(|setback| setback.retry_at);
                 }
                 state.setback.iter_mut().for_each(|setback| setback.is_stall = true);
             }

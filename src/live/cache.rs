@@ -27,6 +27,8 @@ const TOMBSTONE_LIFE: Duration = Duration::from_secs(120);
 
 pub enum News {
     Probed(ObjectType, Result<(Found, Option<Arc<Schema>>), ApiError>),
+    /// It is time to ask discovery again, after it failed.
+    Retry(ObjectType),
     Objects(ObjectType, Update<Arc<LiveObject>>),
     Input(ObjectKey, Update<Arc<Value>>),
 }
@@ -266,6 +268,10 @@ impl Cache {
     pub fn hear(&mut self, news: News) -> Stir {
         match news {
             News::Probed(object_type, result) => self.probed(object_type, result),
+            News::Retry(object_type) => {
+                self.want(&object_type);
+                Stir::default()
+            }
             News::Objects(object_type, update) => self.update(&object_type, update),
             News::Input(key, update) => self.update_input(key, update),
         }
@@ -286,7 +292,14 @@ impl Cache {
         let is_listed = matches!(self.world.type_state(&object_type), Some(TypeState::Listed { .. }));
         let state = match result {
             Err(_) if self.feeds.contains_key(&object_type) => return Stir::default(),
-            Err(error) => TypeState::Failed(error.message),
+            Err(error) => {
+                let (news, object_type) = (self.news.clone(), object_type.clone());
+                self.tasks.spawn(async move {
+                    tokio::time::sleep(3 * PROBE_PAUSE).await;
+                    _ = news.send(News::Retry(object_type));
+                });
+                TypeState::Failed(error.message)
+            }
             Ok((Found::Unserved(others), _)) => match others.first().filter(|_| object_type.api_version.ends_with('/'))
             {
                 Some(preferred) => {
