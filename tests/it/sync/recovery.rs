@@ -88,6 +88,17 @@ fn an_answer_that_is_lost_repeats_no_write() {
     assert_eq!(fleet.writes(), expected);
 }
 
+#[test]
+fn discovery_that_fails_at_the_start_is_tried_again() {
+    let mut fleet = Scenario::new([&Spec::nutanix("aa")]);
+    let outage = fleet.proxy.inject(Fault::Status(503), |request| request.resource.is_empty());
+    fleet.start(&["--bootstrap"]);
+    fleet.wait_phase("aa", "Failed");
+    assert_eq!(fleet.writes(), NOTHING);
+    drop(outage);
+    fleet.wait_phase("aa", "Synced");
+}
+
 const OWN_KINDS: [&str; 10] = [
     "Secret",
     "ConfigMap",
@@ -200,7 +211,7 @@ fn assert_fails_with(fleet: &Scenario, cluster: &str, words: &[&str]) {
 fn a_server_with_only_v1beta1_is_an_error_that_says_so() {
     let old = Spec::new("old", fleet::Format::PlainV1Beta1);
     let fleet = Scenario::on(with_records(Options::v1beta1()).lease().unwrap(), [&Spec::nutanix("aa"), &old]);
-    assert_fails_with(&fleet, "aa", &["only as", "v1beta1", "Cluster API 1.11"]);
+    assert_fails_with(&fleet, "aa", &["only as", "v1beta1", "upgrade Cluster API"]);
     assert_eq!(fleet.names("Cluster"), ["old"]);
 }
 

@@ -17,9 +17,9 @@ fn condition(object: &Value, kind: &str, holds: bool, reason: &str) -> Value {
     let status = if holds { "True" } else { "False" };
     let same = items(&object["status"]["conditions"]).iter().find(|old| old["type"] == kind && old["status"] == status);
     let since = same.map_or_else(|| json!(format!("{:.0}", Timestamp::now())), |old| old["lastTransitionTime"].clone());
-    let mut condition =
-        json!({"type": kind, "status": status, "reason": reason, "message": "", "lastTransitionTime": since});
+    let mut condition = json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": since});
     if !is_v1beta1(object) {
+        condition["message"] = json!("");
         condition["observedGeneration"] = object["metadata"]["generation"].clone();
     }
     condition
