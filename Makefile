@@ -7,7 +7,7 @@ SERVERS = etcd kube-apiserver kubectl
 
 # `make test-NAME` installs the programs in NAME_TOOLS (see scripts/tools.txt), then runs the ignored tests of every
 # module called NAME. To add a suite, add it to one of these lists and name its programs.
-SUITES = bench demo deploy git monitoring tofu
+SUITES = bench demo deploy git monitoring tofu soak
 tofu_TOOLS = tofu jq
 # Not in CI: it needs govmomi's vcsim on the PATH, and the provider from its registry or from VSPHERE_PLUGIN_DIR.
 vsphere_TOOLS = tofu jq

@@ -55,3 +55,39 @@ fn a_crash_before_a_slot_is_recorded_as_free_does_not_exceed_the_cap() {
     wait_until("both have rolled", || fleet.replaced() == ["aa/md-0: 6", "bb/md-0: 3"]).unwrap();
     assert_eq!(fleet.sim.most_rolling().len(), 1);
 }
+
+#[test]
+fn a_rollout_that_finds_the_clone_lost_goes_on_once_it_is_back() {
+    let (a, b) = (Spec::plain("aa"), Spec::plain("bb"));
+    let fleet = Scenario::running([&a, &b]);
+    fleet.sim.stall(Stall::everything());
+    fleet.push_policy(json!({"maxRolling": 1}));
+    fleet.push(&a.image("md-0", "new"));
+    fleet.wait_phase("aa", "Progressing");
+    fleet.push(&b.image("md-0", "new"));
+    fleet.wait_hold("bb", "RollingCapReached");
+    // Nothing has been asked yet about the history of this commit.
+    fleet.push_file("notes.txt", "unrelated");
+    fleet.settle();
+
+    fleet.repo.set_fault(Some(GitFault::Status(503)));
+    let fetches = fleet.repo.fetches();
+    wait_until("a fetch fails", || fleet.repo.fetches() > fetches).unwrap();
+    wait_until("the clone is gone", || std::fs::remove_dir_all(fleet.daemon().cache_dir()).is_ok()).unwrap();
+    fleet.sim.release_all();
+    fleet.wait_hold("bb", "HistoryRewritten");
+    fleet.repo.set_fault(None);
+    wait_until("both have rolled", || fleet.replaced() == ["aa/md-0: 3", "bb/md-0: 3"]).unwrap();
+}
+
+#[test]
+fn the_history_of_a_rollout_leaves_out_what_was_held() {
+    let a = Spec::plain("aa").pool("md-1", 2);
+    let fleet = Scenario::synced([&a]);
+    fleet.push(&a.without_pool("md-1").image("md-0", "new"));
+    fleet.converge();
+    assert_eq!(fleet.holds("aa"), ["ApprovalRequired"]);
+    let entry = &fleet.status("aa")["history"][0];
+    assert_eq!(entry["machines"], json!({"add": 0, "remove": 0, "replace": 3}), "{entry}");
+    assert!(entry["outcome"] == "Completed" && !text(&entry["summary"]).contains("md-1"), "{entry}");
+}

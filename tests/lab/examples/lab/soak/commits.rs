@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use plumbline_lab::Spec;
-use plumbline_lab::fleet::{CONTROL_PLANE, ETCD, MINORS};
+use plumbline_lab::fleet::{CONTROL_PLANE, ETCD, Format, MINORS};
 
 /// The pool that every cluster keeps.
 pub const FIRST_POOL: &str = "md-0";
@@ -55,6 +55,10 @@ impl Commits {
         loop {
             let index = self.pick();
             let Some((kind, spec)) = self.changed(index) else { continue };
+            // A pool that leaves plain manifests waits for approval, and nobody approves anything here.
+            if spec.format == Format::Plain && spec.machines().len() < self.specs[index].machines().len() {
+                continue;
+            }
             self.previous.insert(index, std::mem::replace(&mut self.specs[index], spec));
             self.recent.push_front(index);
             self.recent.truncate(RECENT);

@@ -16,6 +16,8 @@ const LONGEST_LIFE: usize = 30;
 const IDLE_LIFE: Duration = Duration::from_millis(1500);
 /// How many requests meet a fault before it is lifted.
 const HITS: usize = 6;
+const NEEDS_A_PERSON: [&str; 6] =
+    ["FirstRun", "ApprovalRequired", "Inherited", "RepairDisrupts", "ManagedElsewhere", "HistoryRewritten"];
 
 #[derive(Clone, Copy)]
 pub enum Outage {
@@ -132,7 +134,17 @@ impl Soak<'_> {
         wait_within(self.patience(), "the daemon applies a new commit", || {
             self.lab.api.get("MachineDeployment", &pool).map(|pool| pool["spec"]["replicas"] == count)
         })?;
-        Ok(start.elapsed())
+        let took = start.elapsed();
+        // The next crash would hide whatever the outage has left stuck.
+        wait_within(self.patience(), "no cluster is Failed or waits for a person", || self.is_untroubled())?;
+        Ok(took)
+    }
+
+    fn is_untroubled(&self) -> Result<bool> {
+        let metrics = self.daemon.metrics()?;
+        let held = |reason| metrics.sum("plumbline_holds", &[("reason", reason)]);
+        let failed = metrics.sum("plumbline_cluster_phase", &[("phase", "Failed")]);
+        Ok(failed + NEEDS_A_PERSON.map(held).iter().sum::<f64>() == 0.0)
     }
 
     /// A standby is ready too.

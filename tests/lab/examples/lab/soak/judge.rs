@@ -181,3 +181,64 @@ fn is_same_line(one: &str, other: &str) -> bool {
     }
     stems(one).iter().any(|stem| stems(other).contains(stem))
 }
+
+#[cfg(test)]
+mod tests {
+    use plumbline_lab::Scratch;
+
+    use super::*;
+
+    const TEMPLATES: &str = "nutanixmachinetemplates";
+    const POOLS: &str = "machinedeployments";
+
+    fn write(verb: &str, resource: &str, name: &str, body: Value) -> Request {
+        Request { verb: verb.into(), resource: resource.into(), name: name.into(), body, ..Request::default() }
+    }
+
+    fn template(name: &str, image: &str) -> Request {
+        let machine = json!({"image": {"name": format!("{image}-kube-1-33")}});
+        write("create", TEMPLATES, name, json!({"spec": {"template": {"spec": machine}}}))
+    }
+
+    fn set(path: &str, value: impl Into<Value>) -> Request {
+        write("patch", POOLS, "aa-md-0", json!([{"op": "replace", "path": path, "value": value.into()}]))
+    }
+
+    fn repoint(name: &str) -> Request {
+        set("/spec/template/spec/infrastructureRef/name", name)
+    }
+
+    /// A pool was made with `ubuntu`, a commit has asked for `new`, and that template is there.
+    fn verdict(writes: &[Request]) -> Result<()> {
+        let (folder, spec) = (Scratch::new()?, Spec::plain("aa"));
+        let mut judge = Judge::new(&folder.join("trace"))?;
+        judge.ask(&spec);
+        judge.ask(&spec.image("md-0", "new"));
+        let pool = json!({"spec": {"template": {"spec": {"infrastructureRef": {"name": "aa-md-0"}}}}});
+        let past =
+            [template("aa-md-0", "ubuntu"), write("create", POOLS, "aa-md-0", pool), template("aa-md-0-2", "new")];
+        past.iter().chain(writes).try_for_each(|request| judge.hear(request).map(drop))
+    }
+
+    #[test]
+    fn only_what_a_commit_asked_for_passes() {
+        let delete = |resource, name| write("delete", resource, name, Value::Null);
+        verdict(&[repoint("aa-md-0-2"), set("/spec/replicas", 3), delete(TEMPLATES, "aa-md-0")]).unwrap();
+        let cases = [
+            (vec![template("aa-md-0-3", "new")], "duplicates"),
+            (vec![delete(TEMPLATES, "aa-md-0")], "still names it"),
+            (vec![repoint("aa-md-0-3")], "is lost"),
+            (vec![repoint("aa-md-0-2"), repoint("aa-md-0")], "unplanned"),
+            (vec![template("aa-md-0-3", "other"), repoint("aa-md-0-3")], "unplanned"),
+            (vec![set("/spec/template/spec/version", "v1.34.1")], "unplanned"),
+            (vec![delete(POOLS, "aa-md-0")], "unplanned"),
+            (vec![set("/spec/replicas", 0)], "no commit asked"),
+            (vec![delete("clusters", "aa")], "no commit removed"),
+            (vec![Request { resource: TEMPLATES.into(), ..set("/spec/template/spec/bootType", "uefi") }], "in place"),
+        ];
+        for (writes, complaint) in cases {
+            let error = verdict(&writes).expect_err(complaint).to_string();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+}
