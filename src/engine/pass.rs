@@ -86,6 +86,7 @@ impl Engine<'_> {
         for waiting in [&mut self.waits.offered, &mut self.waits.wave, &mut self.waits.cache, &mut self.waits.pruning] {
             waiting.remove(unit);
         }
+        self.waits.history.remove(unit);
         let (view, mut asks) = (View::new(&self.cache.world), Asks::default());
         let next = self.decide(unit, &view, &mut asks);
         let (mut topics, wants) = view.finish();
@@ -487,6 +488,9 @@ impl Engine<'_> {
         };
         if holds(HoldReason::RollingCapReached) && admission.whole.is_none() {
             self.waits.slot.insert((admission.place.wave, unit.clone()));
+        }
+        if holds(HoldReason::HistoryRewritten) {
+            self.waits.history.insert(unit.clone());
         }
         if holds(HoldReason::WaveWaiting) {
             self.waits.wave.insert(unit.clone());

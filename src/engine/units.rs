@@ -94,6 +94,8 @@ pub struct Waits {
     pub cache: BTreeSet<Arc<UnitId>>,
     /// For every file to be readable and no cluster to be orphaned.
     pub pruning: BTreeSet<Arc<UnitId>>,
+    /// For the clone to have a commit of theirs again: it may only have been lost with its disk.
+    pub history: BTreeSet<Arc<UnitId>>,
     /// For a shared manifest's first outcome.
     pub needs: HashMap<UnitId, Vec<Arc<UnitId>>>,
 }
@@ -199,6 +201,9 @@ impl Engine<'_> {
                 self.take_commit(invalidated, was_unreadable, began);
             }
         }
+        let is_back = |unit: &&Arc<UnitId>| self.repository.has_commit(&self.records.status(unit).rewritten_from);
+        let cleared: Vec<_> = self.waits.history.iter().filter(is_back).cloned().collect();
+        self.wake_all(cleared, Priority::Background);
         self.has_fetched |= began >= self.began;
         self.metrics.source_fetched(&self.repository.commit.revision);
         Ok(())
