@@ -60,7 +60,7 @@ pub fn assess(
         .then(|| {
             format!("past the progress deadline of {:#}: {}", given.policy.progress_deadline, waiting_for(situation))
         });
-    note_rollout(old, &mut status, plan, admission, commit, overdue.is_some(), given.now);
+    note_rollout(old, &mut status, (situation, plan), admission, commit, overdue.is_some(), given.now);
     let failure =
         failure.map(str::to_owned).or_else(|| (!plan.errors.is_empty()).then(|| plan.errors.join("; "))).or(overdue);
     (status.phase, status.message) = phase(situation, &status, failure);

@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Admission, Situation, Standing};
-use crate::model::{Action, Cause, ClusterSyncStatus, Commit, HistoryEntry, Outcome, Step, UnitPlan};
+use super::admit::is_order;
+use super::steps::hold_of;
+use super::{Admission, Situation, Standing, Verdict, impact};
+use crate::model::{Action, Cause, ClusterSyncStatus, Commit, HistoryEntry, Hold, Outcome, Step, UnitPlan};
 
 const MOST_ENTRIES: usize = 10;
 const MOST_PARTS: usize = 6;
@@ -45,7 +47,7 @@ fn rename(step: &Step) -> Option<String> {
 pub(super) fn note_rollout(
     old: &ClusterSyncStatus,
     status: &mut ClusterSyncStatus,
-    plan: &UnitPlan,
+    (situation, plan): (&Situation, &UnitPlan),
     admission: &Admission,
     commit: &Commit,
     is_overdue: bool,
@@ -65,8 +67,15 @@ pub(super) fn note_rollout(
         };
     }
     if after.is_some() && after != before {
-        let parts = status.pending.iter().cloned().chain(plan.steps.iter().filter_map(rename)).collect();
-        add(status, entry(Outcome::Rolling, parts, plan, admission, commit, now));
+        // What only waits for its turn is part of the rollout. What waits for permission is not.
+        let is_part = |hold: Option<&Hold>| hold.is_none_or(|hold| is_order(hold.reason));
+        let gates = situation.gates.iter().zip(&admission.gates);
+        let gates = gates.filter(|(_, verdict)| **verdict != Verdict::Skip && is_part(hold_of(verdict)));
+        let renames = plan.steps.iter().filter(|step| is_part(step.hold.as_ref())).filter_map(rename);
+        let parts = gates.clone().flat_map(|(gate, _)| gate.lines()).chain(renames).collect();
+        let impacts = impact::merged(gates.flat_map(|(gate, _)| &gate.impacts).chain(&situation.impacts).cloned());
+        let machines = impacts.iter().map(|impact| impact.machines).sum();
+        add(status, HistoryEntry { machines, ..entry(Outcome::Rolling, parts, plan, admission, commit, now) });
         status.revision.clone_from(&commit.revision);
     }
 }
@@ -123,7 +132,7 @@ pub fn note_writes(
     };
     let mut entry = entry(outcome, parts, plan, admission, commit, now);
     // What waits behind a gate was not done.
-    let passed = situation.gates.iter().zip(&admission.gates).filter(|(_, verdict)| **verdict == super::Verdict::Go);
+    let passed = situation.gates.iter().zip(&admission.gates).filter(|(_, verdict)| **verdict == Verdict::Go);
     entry.machines =
         passed.flat_map(|(gate, _)| &gate.impacts).chain(&situation.impacts).map(|impact| impact.machines).sum();
     add(status, entry);
