@@ -274,7 +274,12 @@ impl Engine<'_> {
         let failure = pause.filter(|setback| !setback.is_rehearsal).map(|setback| setback.message.as_str());
         self.with_circumstances(id, context.policy, |given| {
             let situation = &proposal.situation;
-            let admission = plan::admit(situation, given);
+            let mut admission = plan::admit(situation, given);
+            // A recorded rollout counts as rehearsed, so none may begin while nothing is being sent.
+            if failure.is_some() && admission.starts_disruption(situation) {
+                admission.rollout.clone_from(&given.status.rollout);
+                admission.place.rolling = admission.rollout.is_some() || situation.is_rolling();
+            }
             let steps = |admission: &Admission| match rendered {
                 Some(rendered) => plan::steps(rendered, &proposal, admission),
                 None => plan::outline(id, situation, admission),

@@ -168,6 +168,18 @@ fn r9_a_refused_dry_run_writes_nothing_takes_no_slot_and_its_fix_applies() {
 }
 
 #[test]
+fn a_dry_run_that_gets_no_answer_takes_no_slot_and_is_not_skipped() {
+    let a = Spec::plain("aa");
+    let fleet = Scenario::synced([&a]);
+    fleet.push(&a.image("cp", "new").image("md-0", "banned"));
+    for status in [500, 422] {
+        let _webhook = fleet.proxy.inject(Fault::Status(status), |request| request.body.to_string().contains("banned"));
+        assert_eq!(fleet.try_sync(&[]).code, Some(1));
+        assert_eq!((fleet.writes(), &fleet.status("aa")["rollout"]), (vec![], &Value::Null));
+    }
+}
+
+#[test]
 fn sync_stops_at_the_first_wait_and_with_wait_follows_every_rollout_to_its_end() {
     let specs = numbered(2, Spec::plain);
     let fleet = Scenario::synced(&specs);

@@ -70,7 +70,11 @@ impl Controllers {
     /// Reports that a control plane has rolled out its current spec.
     pub fn finish_control_plane(&self, name: &str) -> Result<()> {
         let control_plane = self.api.get("KubeadmControlPlane", name)?;
-        self.api.set_status("KubeadmControlPlane", name, crate::sim::finished_control_plane(&control_plane)).map(drop)
+        let mut status = crate::sim::finished_control_plane(&control_plane);
+        // Conversion takes v1beta1's counters from here.
+        status["deprecated"]["v1beta1"] =
+            json!({"updatedReplicas": status["upToDateReplicas"], "readyReplicas": status["readyReplicas"]});
+        self.api.set_status("KubeadmControlPlane", name, status).map(drop)
     }
 
     /// Waits until the controller has acted on a MachineDeployment's spec, and gives the name of its newest set.
