@@ -124,7 +124,7 @@ fn workers_do_not_overtake_a_paused_control_plane() {
     fleet.hand_edit("KubeadmControlPlane", "aa", json!({"metadata": {"annotations": {PAUSED: "true"}}}));
     fleet.roll_out(&a.image("cp", "new").image("md-0", "new"));
     assert_eq!(fleet.replaced(), NOTHING);
-    fleet.assert_stands("aa", "Paused Suspended ControlPlaneRolling");
+    fleet.assert_stands("aa", "Paused ControlPlaneRolling Suspended");
     fleet.hand_edit("KubeadmControlPlane", "aa", json!({"metadata": {"annotations": {PAUSED: null}}}));
     assert_eq!(fleet.replaced(), ["aa/cp: 3", "aa/md-0: 3"]);
 }
