@@ -58,7 +58,8 @@ pub fn command(program: impl AsRef<Path>) -> Result<Command> {
         }
     }
     command.env("PATH", std::env::join_paths(folders)?).stdin(Stdio::null());
-    command.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1"), ("KUBECONFIG", "/dev/null")]);
+    // A path that cannot exist: as root, a program that saves git's settings would replace /dev/null itself.
+    command.envs([("GIT_CONFIG_GLOBAL", "/dev/null/none"), ("GIT_CONFIG_NOSYSTEM", "1"), ("KUBECONFIG", "/dev/null")]);
     Ok(command)
 }
 
