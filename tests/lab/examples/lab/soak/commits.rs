@@ -89,7 +89,7 @@ impl Commits {
         self.broken = Some(index);
         let mut commit = self.commit("broken file", index);
         commit.text.truncate(self.random.usize(..commit.text.len()));
-        commit.text += "\n}: [\"\n";
+        commit.text += "\n}: [\n";
         commit
     }
 
