@@ -66,7 +66,7 @@ impl Request {
             name: if verb == "create" && rest.len() == 1 { text(&body["metadata"]["name"]).into() } else { segment(1) },
             subresource: segment(2),
             namespace: namespace.to_owned(),
-            dry_run: query.contains("dryRun=All") || !body["dryRun"].is_null(),
+            dry_run: query.contains("dryRun=All") || body["dryRun"][0] == "All",
             body,
             code: 0,
         }
@@ -81,7 +81,7 @@ impl Request {
             subresource: field("subresource"),
             namespace: field("namespace"),
             name: field("name"),
-            dry_run: text(&event["requestURI"]).contains("dryRun=All") || !body["dryRun"].is_null(),
+            dry_run: text(&event["requestURI"]).contains("dryRun=All") || body["dryRun"][0] == "All",
             code: event["responseStatus"]["code"].as_u64().unwrap_or_default() as u16,
             body,
         }
