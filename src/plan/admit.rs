@@ -85,11 +85,10 @@ impl Admission {
         self.whole.is_none() && gates.any(|(gate, verdict)| gate.kind.takes_slot() && *verdict == Verdict::Go)
     }
 
-    /// This, with the gates that take a slot left out for now.
+    /// This, with every disruption left out for now. One that went ahead of the rollout's record would change the
+    /// plan's id, and so void the approval of the others.
     pub fn postponed(&self, situation: &Situation) -> Self {
-        self.with(situation, |gate, verdict| {
-            (gate.kind.takes_slot() && *verdict == Verdict::Go).then_some(Verdict::Skip)
-        })
+        self.with(situation, |gate, verdict| (is_disruption(gate) && *verdict == Verdict::Go).then_some(Verdict::Skip))
     }
 
     /// This, with the gates open that only wait for their turn: all that a dry run should try.
