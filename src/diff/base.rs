@@ -53,6 +53,10 @@ pub struct Mark {
     /// By a digest of its place: the content that each template reference was last right for.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub templates: BTreeMap<Digest, Digest>,
+    /// For a control plane that was changed in the middle of an upgrade: the version that a machine had joined at.
+    /// Its status no longer tells, once that machine is outdated too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined: Option<String>,
 }
 
 impl Mark {

@@ -184,6 +184,7 @@ impl<'a> Edit<'a> {
             inputs: if has_asked_pending { old_mark.inputs } else { self.desired.inputs },
             inherited,
             templates,
+            joined: old_mark.joined,
         };
         base.copy = match (&self.live, old) {
             (Some(live), Some(_)) if !live["metadata"]["managedFields"].is_null() && !Owners::of(live).wrote_base() => {

@@ -60,6 +60,8 @@ pub fn propose<'a>(context: &Context<'a>, rendered: &'a Rendered) -> Result<Prop
 
     let removals = if rendered.decommission {
         let members = Members::gather(context.view, &rendered.id, &edits);
+        // A rollout keeps its slot while the deletion waits.
+        situation.groups = members.groups.iter().map(|member| member.group.clone()).collect();
         let removals = prune::decommission(context, rendered, root.as_ref(), &members, &mut situation)?;
         edits.clear();
         removals

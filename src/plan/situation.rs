@@ -115,6 +115,8 @@ pub struct Situation {
     pub impacts: Vec<GroupImpact>,
     /// The part of `impacts` that goes on while a commit is refused.
     pub scaling: Vec<GroupImpact>,
+    /// The newer version of a control plane that runs two minor versions.
+    pub joined: Option<String>,
     /// Why the commit's change is refused. Scaling and repairs go on.
     pub refusals: Vec<String>,
     pub warnings: Vec<String>,

@@ -218,7 +218,10 @@ impl Writer<'_> {
             } else if changes.is_empty() {
                 return None;
             }
-            let next = edit.next_base(&self.rendered.id, &|index| verdicts.get(index) == Some(&Verdict::Go));
+            let mut next = edit.next_base(&self.rendered.id, &|index| verdicts.get(index) == Some(&Verdict::Go));
+            if edit.role() == Role::ControlPlane && !changes.is_empty() {
+                next.mark.joined.clone_from(&self.situation.joined);
+            }
             if edit.base.as_ref() != Some(&next) {
                 base = Some(next.encode(&edit.body))
                     .filter(|text| live["metadata"]["annotations"][BASE_ANNOTATION] != *text);

@@ -47,10 +47,13 @@ pub(super) fn check(edits: &[Edit<'_>], members: &Members<'_>, situation: &mut S
         matches!(edit.role(), Role::ControlPlane | Role::Cluster) && Version::of(&edit.body).is_some()
     };
     let top = edits.iter().find(is_top);
-    let running = members.control_plane().and_then(running_control_plane).or_else(|| {
+    let joined = top.and_then(|edit| Version::parse(edit.base.as_ref()?.mark.joined.as_deref()?));
+    let running = members.control_plane().and_then(|member| running_control_plane(member, joined)).or_else(|| {
         let version = Version::of(top?.live.as_ref()?)?;
         Some(Running { lowest: version, highest: version })
     });
+    let mixed = running.as_ref().filter(|running| running.highest.minor > running.lowest.minor);
+    situation.joined = mixed.map(|running| running.highest.text.to_owned());
     let target = top.and_then(|edit| Version::of(&edit.body));
     if let (Some(target), Some(running)) = (target.filter(|_| top.is_some_and(moves)), &running) {
         situation.refusals.extend(step_fault("the control plane", running, target));
@@ -112,14 +115,15 @@ fn step_fault(name: &str, running: &Running<'_>, target: Version<'_>) -> Option<
     }
 }
 
-fn running_control_plane<'m>(member: &'m Member<'_>) -> Option<Running<'m>> {
+fn running_control_plane<'m>(member: &'m Member<'_>, joined: Option<Version<'m>>) -> Option<Running<'m>> {
     let (progress, size) = (&member.group.progress, member.group.size);
     let spec = Version::of(&member.value)?;
     let lowest = progress.version.as_deref().and_then(Version::parse).unwrap_or(spec);
     // A new machine has joined once it is ready, or an old one has made way for it.
     let old = if progress.current { progress.machines.saturating_sub(progress.up_to_date) } else { size };
     let has_joined = old < size || progress.ready > old;
-    Some(Running { lowest, highest: if has_joined { spec.max(lowest) } else { lowest } })
+    let newest = if has_joined { Some(spec) } else { joined.filter(|joined| joined.minor <= spec.minor) };
+    Some(Running { lowest, highest: newest.map_or(lowest, |newest| newest.max(lowest)) })
 }
 
 /// `None` for a pool without machines.

@@ -251,6 +251,32 @@ fn check(seeds: Range<u64>) {
 }
 
 #[test]
+fn a_minor_that_a_machine_has_joined_at_is_not_reverted_after_another_change() {
+    let (mut model, cluster) = (Model { cap: 1, rng: fastrand::Rng::with_seed(0), ..Model::default() }, Cluster(0));
+    model.add_cluster();
+    let groups = BTreeMap::from([(Part::ControlPlane, git::Shape([30, 1, 1, 0, 3]))]);
+    model.git[0] = Spec { groups, needs_approval: false, has_window: false, ..model.git[0].clone() };
+    (model.server, model.machines) = Default::default();
+    model.restart();
+    model.settle();
+    let change = |model: &mut Model, field, value, steps| {
+        model.commit(cluster, |spec| spec.groups.values_mut().for_each(|shape| shape[field] = value));
+        for _ in 0..3 {
+            model.deliver();
+            model.pass(cluster);
+            model.store_record(cluster);
+        }
+        for _ in 0..steps {
+            model.machines.step(&mut model.server, Group(cluster, Part::ControlPlane), false);
+        }
+    };
+    change(&mut model, git::Field::Version, 31, 4);
+    change(&mut model, git::Field::Image, 2, 1);
+    change(&mut model, git::Field::Version, 30, 0);
+    assert_eq!(model.records[0].status.message, "the control plane runs v1.31.0, and v1.30.0 is a minor downgrade");
+}
+
+#[test]
 fn a_few_hundred_histories_keep_the_promises() {
     check(0..200);
 }
