@@ -154,10 +154,15 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
         || given.is_suspended()
         || matches!(situation.standing, Standing::Elsewhere(_));
     let is_asked = situation.gates.iter().any(|gate| gate.kind.takes_slot() && gate.cause == Cause::Git);
+    // Machines may roll without a slot, after a hand edit. That counts against the cap, unless the cluster waits for
+    // others: they would wait for it in turn.
+    let is_queued = gates.iter().any(|verdict| {
+        matches!(verdict, Verdict::Wait(Hold { reason: HoldReason::WaveWaiting | HoldReason::RollingCapReached, .. }))
+    });
     let place = Place {
         wave: given.policy.wave,
         blocks: !is_exempt && (is_asked || rollout.is_some()),
-        rolling: rollout.is_some() || situation.is_rolling() && situation.standing == Standing::Existing,
+        rolling: rollout.is_some() || situation.is_rolling() && situation.standing == Standing::Existing && !is_queued,
         rolled_at: if rollout.is_none() && given.status.rollout.is_some() {
             Some(given.now)
         } else {

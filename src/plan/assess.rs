@@ -64,6 +64,10 @@ pub fn assess(
     let failure =
         failure.map(str::to_owned).or_else(|| (!plan.errors.is_empty()).then(|| plan.errors.join("; "))).or(overdue);
     (status.phase, status.message) = phase(situation, &status, failure);
+    // An observed cluster has no holds, and what git has dropped is in no drifted field.
+    if let Some(first) = status.pending.first().filter(|_| status.phase == Phase::Synced && admission.whole.is_some()) {
+        (status.phase, status.message) = (Phase::Drifted, format!("git differs, and applying it {first}"));
+    }
     status
 }
 

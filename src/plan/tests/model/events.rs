@@ -284,7 +284,10 @@ impl Model {
     pub fn approve(&mut self, cluster: Cluster, skips_windows: bool) -> bool {
         self.store_record(cluster);
         let record = &mut self.records[cluster.0];
-        if !record.status.awaits_approval() || record.status.standing_approval(&record.spec).is_some() {
+        if !record.status.awaits_approval()
+            || record.status.pending.is_empty()
+            || record.status.standing_approval(&record.spec).is_some()
+        {
             return false;
         }
         self.now += SignedDuration::from_secs(1);

@@ -227,7 +227,11 @@ impl Model {
         let facts = self.oracle.groups.entry(group).or_default();
         let accepted = facts.accepted.get_or_insert(wanted);
         for field in Field::ALL.into_iter().filter(|field| after.1[*field] == wanted[*field]) {
-            accepted[field] = wanted[field];
+            // One digest stands for all inputs. So a commit that only follows the live value cannot be told from one
+            // that asks for a new renderer's difference, unless that difference was recorded before.
+            if field == Field::Count || after.1[Field::BuiltIn] == wanted[Field::BuiltIn] {
+                accepted[field] = wanted[field];
+            }
             facts.by_hand[field] = None;
         }
     }
@@ -422,7 +426,11 @@ impl Model {
         }
         assert!(status.phase == Phase::Synced, "convergence: a cluster stays {}\n{story}", status.phase);
         let mut named = Vec::new();
-        for group in cluster.groups() {
+        // A pool that left git before it was adopted is not plumbline's to delete.
+        for group in cluster
+            .groups()
+            .filter(|it| spec.groups.contains_key(&it.1) || self.server.get(&it.key()).is_none_or(is_ours))
+        {
             let (target, wanted) = (self.target(group), spec.wanted(group.1, self.renderer));
             assert!(
                 target.as_ref().map(|it| it.1) == wanted,
