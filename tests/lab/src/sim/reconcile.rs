@@ -304,6 +304,10 @@ impl Controller {
         let now = Instant::now();
         if !group.machines.is_provisioning() {
             group.next_step = now + self.pace.unwrap_or_default();
+            // etcd's status does not show a joining member, so no event would bring the next pass.
+            if let Some(pace) = self.pace {
+                self.look_again(cluster, pace);
+            }
             return Reach::Provision;
         }
         let machine = &template["spec"]["template"]["spec"];
