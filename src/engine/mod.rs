@@ -4,10 +4,12 @@
 //! clusters in the same order as a sync. Requests run in other tasks and report back. Each pass notes the topics
 //! that it looked at, and a unit is planned again only when one of those changes.
 
+mod conclude;
 mod definitions;
 mod fights;
 mod guest;
 mod inputs;
+mod jobs;
 mod kubekit;
 mod offline;
 mod outcome;
@@ -29,7 +31,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::inputs::Home;
-use self::pass::Finished;
+use self::jobs::Finished;
 use self::queue::{Priority, Queue};
 use self::records::{Records, Written};
 use self::repository::Fetched;
@@ -114,6 +116,8 @@ pub struct Engine<'a> {
     began: Instant,
     has_fetched: bool,
     has_started: bool,
+    /// A pass has stalled, and nothing has been listed since.
+    has_scouted: bool,
     cache: Cache,
     news: mpsc::UnboundedReceiver<News>,
     records: Records,
@@ -172,6 +176,7 @@ impl<'a> Engine<'a> {
             began: Instant::now(),
             has_fetched: repository.is_fixed(),
             has_started: false,
+            has_scouted: false,
             repository,
             cache,
             news,
@@ -278,6 +283,7 @@ impl<'a> Engine<'a> {
 
     fn stir(&mut self, Stir { mut topics, owners, is_bulk }: Stir) {
         let priority = if is_bulk { Priority::Background } else { Priority::Normal };
+        self.has_scouted &= !is_bulk || topics.is_empty();
         topics.sort_unstable();
         topics.dedup();
         for topic in topics {
@@ -308,11 +314,12 @@ impl<'a> Engine<'a> {
 
     fn next_unit(&mut self) -> Option<(Arc<UnitId>, Priority)> {
         let cap = usize::from(self.args.concurrency);
-        // Urgent work has room of its own. A background pass would only stall while a first list runs.
+        // Urgent work has room of its own. While first lists run, one background pass finds out what else must be read,
+        // and the others would only stall like it.
         let lowest = match self.running {
             running if running >= 2 * cap => return None,
             running if running >= cap + cap / 2 => Priority::Urgent,
-            running if running >= cap || self.cache.is_warming() => Priority::Normal,
+            running if running >= cap || self.has_scouted && self.cache.is_warming() => Priority::Normal,
             _ => Priority::Background,
         };
         self.queue.pop(lowest)

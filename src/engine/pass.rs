@@ -1,7 +1,6 @@
 //! One pass over one unit: render, propose, admit, and then either start a job or record where it stands.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -9,18 +8,13 @@ use tokio::time::Instant;
 use super::inputs::{Home, Inputs, home_topic};
 use super::queue::Priority;
 use super::{Engine, Event, Purpose};
-use crate::apply::{self, Job, Report, Request, Target};
+use crate::apply::Job;
 use crate::model::{
-    Action, Cause, ClusterSyncStatus, Commit, Digest, Hold, HoldReason, ObjectKey, ObjectType, Phase, Problem,
-    Rendered, Step, UnitId, UnitPlan,
+    ClusterSyncStatus, Commit, Hold, HoldReason, ObjectKey, ObjectType, Phase, Problem, Rendered, Step, UnitId,
+    UnitPlan,
 };
-use crate::plan::{
-    self, Admission, Circumstances, Context, Place, Proposal, Situation, Stall, Standing, Verdict, View, Want,
-};
+use crate::plan::{self, Admission, Circumstances, Context, Proposal, Situation, Stall, View, Want};
 use crate::render::render;
-
-/// A unit that still has something to write after this many jobs in a row is not converging.
-const LONGEST_STREAK: u32 = 25;
 
 /// A plan, with what it was made from.
 #[derive(Clone)]
@@ -29,16 +23,6 @@ pub(super) struct Decided {
     pub admission: Admission,
     pub plan: UnitPlan,
     pub commit: Commit,
-}
-
-pub(super) struct Finished {
-    pub unit: Arc<UnitId>,
-    /// `None` for a job that only read.
-    pub decided: Option<Decided>,
-    /// The steps behind the job's requests.
-    pub steps: Vec<Step>,
-    pub dry_run: bool,
-    pub report: Report,
 }
 
 pub(super) enum Next {
@@ -120,7 +104,7 @@ impl Engine<'_> {
         };
         self.subscribe(unit, topics, None);
         match next {
-            Next::Wait if reads.is_empty() => {}
+            Next::Wait if reads.is_empty() => self.has_scouted = true,
             Next::Wait => self.start(unit, priority, Job { reads, ..Job::default() }, None, Vec::new()),
             Next::After(shared) => {
                 if priority == Priority::Urgent {
@@ -318,263 +302,5 @@ impl Engine<'_> {
             let admission = if matches!(work, Work::Send(..)) { sent } else { admission };
             Next::Planned(Box::new(Decided { situation: situation.clone(), admission, plan, commit }), work)
         })
-    }
-
-    fn target(&self, object_type: &ObjectType, key: &ObjectKey) -> Option<Target> {
-        let basis = self.cache.world.get(key, &object_type.api_version).map(|object| object.resource_version);
-        Some(Target {
-            resource: self.cache.resource(object_type)?.clone(),
-            object_type: object_type.clone(),
-            key: key.clone(),
-            basis,
-        })
-    }
-
-    /// Takes the writes out of the plan. `None` if it has none.
-    fn job(&self, rendered: &Rendered, plan: &mut UnitPlan, dry_run: bool) -> Option<Work> {
-        let mut job = Job { dry_run, secrets: rendered.secrets.clone(), ..Job::default() };
-        let mut steps = Vec::new();
-        for step in &mut plan.steps {
-            let Some(write) = step.write.take() else { continue };
-            let target = self.target(&ObjectType::new(&step.api_version, &step.key.kind), &step.key)?;
-            let is_secret = step.key.is("", "Secret")
-                || rendered.objects.iter().any(|o| o.sensitive && o.key.kind == step.key.kind);
-            job.requests.push(Request { target, write, is_independent: step.is_independent(), is_secret });
-            steps.push(step.clone());
-        }
-        // `clusterctl move` pauses the Cluster and then deletes its objects, and those two watches may be out of step.
-        let undoes_deletion = |step: &Step| {
-            step.action == Action::Create && step.changes.iter().any(|change| change.cause == Cause::Drift)
-        };
-        if let Some(root) =
-            rendered.object(&rendered.root).filter(|_| rendered.id.is_cluster() && steps.iter().any(undoes_deletion))
-        {
-            job.reads.extend(self.target(&root.object_type(), &root.key));
-        }
-        (!steps.is_empty()).then_some(Work::Send(job, steps))
-    }
-
-    fn start(&mut self, unit: &Arc<UnitId>, priority: Priority, job: Job, decided: Option<Decided>, steps: Vec<Step>) {
-        let state = self.units.entry(unit.clone()).or_default();
-        state.job = Some(priority.min(Priority::Normal));
-        self.running += 1;
-        let (api, instance, unit) = (self.api.clone(), self.instance.clone(), unit.clone());
-        self.spawn(async move {
-            let dry_run = job.dry_run;
-            Event::Finished(Box::new(Finished {
-                unit,
-                decided,
-                steps,
-                dry_run,
-                report: apply::execute(&api, &instance, job).await,
-            }))
-        });
-    }
-
-    pub(super) fn finished(&mut self, Finished { unit, decided, steps, dry_run, report }: Finished) {
-        for sighting in report.sightings {
-            let stir = self.cache.accept(sighting);
-            self.stir(stir);
-        }
-        let retries = self.is_daemon();
-        let state = self.units.entry(unit.clone()).or_default();
-        let priority = state.job.take().unwrap_or(Priority::Normal);
-        self.running -= 1;
-        state.streak += 1;
-        match report.failure {
-            Some(failure) => {
-                tracing::warn!(cluster = %unit, "{failure}");
-                let is_rehearsal = dry_run && apply::is_refusal(&failure);
-                state.set_back(failure.message, is_rehearsal, retries);
-            }
-            None if state.streak > LONGEST_STREAK => {
-                state.set_back("its objects change again after every write".to_owned(), false, retries);
-            }
-            None if dry_run && !report.is_stale => {
-                state.rehearsed = decided.as_ref().map(|decided| decided.admission.id.clone())
-            }
-            None => {}
-        }
-        let done: Vec<_> = steps
-            .into_iter()
-            .enumerate()
-            .filter(|(index, _)| report.done.contains(index))
-            .map(|(_, step)| step)
-            .collect();
-        if let Some(decided) = decided.filter(|_| !dry_run && !done.is_empty()) {
-            self.wrote(&unit, &decided, &done);
-        }
-        self.wake(&unit, priority);
-    }
-
-    pub(super) fn wrote(
-        &mut self,
-        unit: &Arc<UnitId>,
-        Decided { situation, admission, plan, commit }: &Decided,
-        done: &[Step],
-    ) {
-        self.note_definition(unit);
-        let state = self.units.entry(unit.clone()).or_default();
-        state.writes += done.len();
-        if let Some(at) = state.commit_at.take() {
-            self.metrics.commit_synced(at.elapsed());
-        }
-        for step in done {
-            tracing::debug!(cluster = %unit, action = ?step.action, object = %step.key, "written");
-            state.fights.note_repairs(step, Instant::now());
-            if step.replaces.is_some() {
-                self.metrics.template_rotated(&step.key.kind);
-            } else if step.changes.iter().any(|change| change.cause == Cause::Drift) {
-                self.metrics.drift_healed(unit);
-                state.drifted.retain(|object| *object != Digest::of(&(&step.key.kind, &step.key.name)));
-            }
-        }
-        let mut status = ClusterSyncStatus::clone(&self.records.status(unit));
-        plan::note_writes(&mut status, done, plan, situation, admission, commit, Timestamp::now());
-        self.records.note(unit, status);
-    }
-
-    pub(super) fn stalled(&mut self, unit: &Arc<UnitId>, why: Result<Hold, String>, problems: Vec<Problem>) {
-        let retries = self.is_daemon();
-        let state = self.units.entry(unit.clone()).or_default();
-        let mut plan = UnitPlan::new(unit);
-        match &why {
-            Ok(hold) => plan.holds.push(hold.clone()),
-            // A fault in git or in an input is mended by a commit or an event; any other is worth another try.
-            Err(failure) if problems.is_empty() => {
-                plan.errors.push(failure.clone());
-                if state.pause().is_none() {
-                    state.set_back(failure.clone(), false, retries);
-                    state.recheck_at = state.setback.as_ref().and_then(|setback| setback.retry_at);
-                }
-                state.setback.iter_mut().for_each(|setback| setback.is_stall = true);
-            }
-            Err(_) => {}
-        }
-        state.problems = problems;
-        let status = plan::assess_stalled(&self.records.status(unit), why);
-        self.waits.pruning.insert(unit.clone());
-        let rolling = status.rollout.is_some() || self.records.holds_slot(unit);
-        self.set_place(unit, Place { blocks: status.rollout.is_some(), rolling, ..self.ledger.place(unit) });
-        self.conclude(unit, status, plan, None, (0, 0));
-    }
-
-    pub(super) fn planned(
-        &mut self,
-        unit: &Arc<UnitId>,
-        priority: Priority,
-        decided: Decided,
-        work: Work,
-        types: Vec<ObjectType>,
-    ) {
-        let Decided { situation, admission, plan, .. } = &decided;
-        let rolling = admission.place.rolling || self.records.holds_slot(unit);
-        self.set_place(unit, Place { rolling, ..admission.place });
-        self.count_drift(unit, situation);
-        let state = self.units.entry(unit.clone()).or_default();
-        state.problems.clear();
-        let status = match work {
-            Work::Send(..) if situation.adopts && self.cache.recheck_custodians() => {
-                return self.waits.cache.extend([unit.clone()]);
-            }
-            Work::AwaitCache => return self.waits.cache.extend([unit.clone()]),
-            Work::Send(job, steps) => {
-                self.records.note_types(types);
-                return self.start(unit, priority, job, Some(decided), steps);
-            }
-            Work::Record(status) => *status,
-        };
-        state.setback.take_if(|setback| setback.is_over());
-        if situation.outgrows_schema && state.setback.is_none() {
-            state.recheck_at = Some(Instant::now() + Duration::from_secs(20));
-        }
-        let holds = |reason| {
-            admission.gates.iter().any(|verdict| matches!(verdict, Verdict::Wait(hold) if hold.reason == reason))
-        };
-        if holds(HoldReason::RollingCapReached) && admission.whole.is_none() {
-            self.waits.slot.insert((admission.place.wave, unit.clone()));
-        }
-        if holds(HoldReason::HistoryRewritten) {
-            self.waits.history.insert(unit.clone());
-        }
-        if holds(HoldReason::WaveWaiting) {
-            self.waits.wave.insert(unit.clone());
-        }
-        if situation.has_leftovers || matches!(situation.standing, Standing::Deleting(_)) {
-            self.waits.pruning.insert(unit.clone());
-            self.waits.cache.extend(self.cache.is_stale().then(|| unit.clone()));
-        }
-        let groups = situation.groups.iter().filter(|group| !group.leaving);
-        let machines = groups.fold((0, 0), |(done, total), group| {
-            let finished =
-                if group.progress.done { group.size } else { group.progress.up_to_date.min(group.progress.ready) };
-            (done + finished.min(group.size), total + group.size)
-        });
-        let is_gone =
-            self.repository.catalog.unit(unit).is_none() && !situation.has_leftovers && status.phase != Phase::Orphaned;
-        self.conclude(unit, status, plan.clone(), admission.wake_at, machines);
-        if is_gone {
-            self.records.retire(unit);
-            self.forget(unit);
-        }
-    }
-
-    /// Drift that is repaired within the same moment is counted all the same.
-    pub(super) fn count_drift(&mut self, unit: &Arc<UnitId>, situation: &Situation) {
-        let (state, recorded) = (self.units.entry(unit.clone()).or_default(), self.records.status(unit));
-        let mut drifted = Vec::new();
-        for field in &situation.drift {
-            let object = Digest::of(&(&field.kind, &field.name));
-            let is_recorded = !state.is_settled
-                && recorded.drift.iter().any(|old| (&old.kind, &old.name) == (&field.kind, &field.name));
-            if !drifted.contains(&object)
-                && !state.drifted.contains(&object)
-                && !is_recorded
-                && self.purpose != Purpose::Plan
-            {
-                tracing::info!(cluster = %unit, "drift: {field}");
-                self.metrics.drift_detected(unit, &field.kind, &field.manager);
-            }
-            drifted.push(object);
-        }
-        state.drifted = drifted;
-    }
-
-    /// The unit has nothing to send now: this is where it stands.
-    fn conclude(
-        &mut self,
-        unit: &Arc<UnitId>,
-        status: ClusterSyncStatus,
-        plan: UnitPlan,
-        wake_at: Option<Timestamp>,
-        machines: (u32, u32),
-    ) {
-        let (now, keeps_plan) = (Instant::now(), !self.is_daemon());
-        let state = self.units.entry(unit.clone()).or_default();
-        (state.is_settled, state.streak) = (true, 0);
-        state.commit_at.take_if(|_| status.rollout.is_none() && state.setback.is_none());
-        state.plan = keeps_plan.then(|| Box::new(plan));
-        let by_clock =
-            wake_at.and_then(|at| now.checked_add(Timestamp::now().duration_until(at).try_into().unwrap_or_default()));
-        let retry = state.pause().and_then(|setback| setback.retry_at);
-        let wake_at = [by_clock, retry, state.recheck_at.take(), state.fights.current(now).map(|fight| fight.1)]
-            .into_iter()
-            .flatten()
-            .min();
-        let topics = state.topics.to_vec();
-        self.subscribe(unit, topics, wake_at);
-
-        if status.phase == Phase::Orphaned && !self.repository.catalog.is_unselected(unit) {
-            self.orphans.insert(unit.clone());
-        } else if self.orphans.remove(unit) && self.orphans.is_empty() {
-            self.wake_all(self.waits.pruning.clone(), Priority::Background);
-        }
-        let dependents = self.waits.needs.remove(unit.as_ref()).unwrap_or_default();
-        let priority = if dependents.len() > 1 { Priority::Background } else { Priority::Normal };
-        self.wake_all(dependents, priority);
-        self.observer.status(unit, &status, machines);
-        let phase = status.phase;
-        self.publish(unit, status);
-        self.settle(unit, phase);
     }
 }
