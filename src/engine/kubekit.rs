@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
+use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -182,7 +183,7 @@ impl Engine<'_> {
         cluster.is_running = true;
         self.runs.running += 1;
         let goal = if rendered.decommission { Goal::Destroy } else { Goal::Converge };
-        let run = Run { tofu: self.runs.tofu.clone(), name: unit.name(), vms, goal, may_write };
+        let run = Run { tofu: self.runs.tofu.clone(), api: self.api.clone(), name: unit.name(), vms, goal, may_write };
         let (unit, admitted) = (unit.clone(), cleared.zip(cluster.survey.take()));
         self.spawn(async move {
             let mut ran = Ran { unit, applied: None, survey: None, failure: None };
@@ -213,6 +214,7 @@ impl Engine<'_> {
 
 struct Run {
     tofu: Arc<Tofu>,
+    api: Api,
     name: String,
     vms: VmCluster,
     goal: Goal,
@@ -248,6 +250,9 @@ impl Run {
     }
 
     async fn apply(&self, folder: &Folder<'_>, clearance: &Clearance, survey: Survey) -> anyhow::Result<()> {
+        if self.goal == Goal::Destroy {
+            self.refuse_home(clearance).await?;
+        }
         let mut planned = survey.planned;
         if !clearance.is_whole || !planned.is_appliable() || survey.at.elapsed() > FRESH {
             let held_back = clearance.changes.iter().filter(|_| !clearance.is_whole);
@@ -256,6 +261,20 @@ impl Run {
             ensure!(clearance.covers(&planned.plan), "the VMs changed while the plan waited, so it was not applied");
         }
         folder.apply(planned).await
+    }
+
+    /// KubeKit's nodes have the names of their VMs.
+    async fn refuse_home(&self, clearance: &Clearance) -> anyhow::Result<()> {
+        let nodes = self.api.get::<Value>("/api/v1/nodes?limit=5").await;
+        let nodes = nodes.context("cannot tell whether plumbline runs in this cluster")?.unwrap_or_default();
+        let mut names =
+            nodes["items"].as_array().into_iter().flatten().filter_map(|node| node["metadata"]["name"].as_str());
+        let is_doomed = |node: &str| {
+            let host = node.split('.').next().unwrap_or(node);
+            clearance.changes.iter().any(|vm| vm.name.eq_ignore_ascii_case(node) || vm.name.eq_ignore_ascii_case(host))
+        };
+        ensure!(!names.any(is_doomed), "plumbline never deletes the cluster that it runs in");
+        Ok(())
     }
 
     async fn survey(&self, folder: &Folder<'_>, applied: &HashSet<&str>) -> anyhow::Result<Survey> {

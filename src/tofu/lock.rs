@@ -12,10 +12,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::{SignedDuration, Timestamp},
 };
-use kube::{
-    Api, ResourceExt as _,
-    api::{Patch, PatchParams, PostParams},
-};
+use kube::{Api, ResourceExt as _, api::PostParams};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -66,7 +63,8 @@ impl StateLock {
         while renewed.elapsed() < GIVE_UP_AFTER {
             sleep(RENEW_EVERY).await;
             let attempt = Instant::now();
-            let renewal = json!({"spec": {"renewTime": MicroTime(Timestamp::now())}});
+            let renewal =
+                |lease: &mut Lease| lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
             match timeout(RENEW_EVERY, self.change(renewal)).await {
                 Ok(Ok(true)) => renewed = attempt,
                 Ok(Ok(false)) => return "someone took away the state's lock".into(),
@@ -77,21 +75,23 @@ impl StateLock {
     }
 
     pub async fn release(self) {
-        let spec = json!({"holderIdentity": null, "renewTime": null});
-        let free = self.change(json!({"metadata": {"annotations": {LOCK_INFO: null}}, "spec": spec}));
+        let free = self.change(|lease| {
+            lease.annotations_mut().remove(LOCK_INFO);
+            lease.spec = None;
+        });
         if !matches!(timeout(RENEW_EVERY, free).await, Ok(Ok(_))) {
             tracing::warn!(lease = self.name, "cannot release the state lock; it will expire");
         }
     }
 
-    /// Merges `patch` into the Lease, unless it is no longer ours.
-    async fn change(&self, mut patch: Value) -> kube::Result<bool> {
-        let lease = self.leases.get_opt(&self.name).await?.unwrap_or_default();
+    /// Returns false, and changes nothing, if the Lease is no longer ours.
+    async fn change(&self, edit: impl FnOnce(&mut Lease)) -> kube::Result<bool> {
+        let mut lease = self.leases.get_opt(&self.name).await?.unwrap_or_default();
         if holder_of(&lease) != Some(&self.holder) {
             return Ok(false);
         }
-        patch["metadata"]["resourceVersion"] = lease.metadata.resource_version.into();
-        self.leases.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        edit(&mut lease);
+        self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
         Ok(true)
     }
 }

@@ -56,8 +56,11 @@ pub struct TofuArgs {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().filter(|duration| duration.is_positive());
-    parsed.map(|duration| duration.unsigned_abs()).ok_or("expected a duration such as 90s or 10m")
+    let parsed = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .filter(|duration| duration.is_positive() && duration.as_hours() <= 8760);
+    parsed.map(|duration| duration.unsigned_abs()).ok_or("expected a duration such as 90s or 10m, of at most a year")
 }
 
 pub struct Tofu {

@@ -124,6 +124,17 @@ mod tofu {
 
     #[test]
     #[ignore = "make test-tofu"]
+    fn the_cluster_that_plumbline_runs_in_is_never_destroyed() {
+        let mut kit = synced();
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "depot-master-01.example.com"}});
+        kit.api.create(&node).unwrap();
+        kit.decommission();
+        assert_eq!((kit.try_sync().code, vms(&kit).len()), (Some(1), 3));
+        assert!(kit.message().contains("the cluster that it runs in"), "{}", kit.message());
+    }
+
+    #[test]
+    #[ignore = "make test-tofu"]
     fn r5_scaling_goes_on_while_a_replacement_is_held() {
         let mut kit = synced();
         let before = vms(&kit);
