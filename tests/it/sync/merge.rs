@@ -131,17 +131,13 @@ fn m6_fields_that_a_controller_fills_into_list_entries_stay() {
         let gates: Vec<_> = names.iter().map(|name| json!({"conditionType": name})).collect();
         json!({"template": {"spec": {"readinessGates": gates}}})
     };
-    let a = Spec::plain("aa").group("md-0", gates(&["Network"]));
+    let category = json!({"additionalCategories": [{"key": "team"}]});
+    let a = Spec::plain("aa").group("md-0", gates(&["Network"])).machine("md-0", category);
     let mut fleet = Scenario::running([&a]);
     let filled = [
         (POOL, "aa-md-0", "/spec/template/spec/readinessGates/0/polarity", "Positive"),
         (CONTROL_PLANE, "aa", "/spec/kubeadmConfigSpec/users/0/shell", "/bin/sh"),
-        (
-            "NutanixMachineTemplate",
-            "aa-md-0",
-            "/spec/template/spec/subnet/0/uuid",
-            "0a1b2c3d-0000-4000-8000-000000000000",
-        ),
+        ("NutanixMachineTemplate", "aa-md-0", "/spec/template/spec/additionalCategories/0/value", "web"),
     ];
     for (kind, name, path, value) in filled {
         fleet
