@@ -103,7 +103,11 @@ fn generated_clusters_pass_the_webhooks_without_drift_and_upgrade_in_order() {
 
     // Only the webhook knows that this format is switched off, and it says so in the dry run.
     fleet.push(
-        &specs[2].version("1.34").image("cp", "new").group("cp", json!({"kubeadmConfigSpec": {"format": "ignition"}})),
+        &specs[2]
+            .version("1.34")
+            .count("md-0", 4)
+            .image("cp", "new")
+            .group("cp", json!({"kubeadmConfigSpec": {"format": "ignition"}})),
     );
     assert!(fleet.try_sync(&[]).text().contains("admission webhook"));
     assert_eq!(fleet.writes(), NOTHING);
