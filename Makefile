@@ -74,7 +74,7 @@ soak:
 test-soak:
 	@scripts/tools.sh $(SERVERS)
 	$(CARGO) build --locked --bins --example lab
-	$(call lab,debug) soak --clusters 10 --cap 2 --kills 12 --outages 1 --commits 400 $(ARGS)
+	$(call lab,debug) soak --clusters 10 --cap 2 --kills 12 --lease 5s --outages 1 --commits 400 $(ARGS)
 
 test-demo:
 	$(MAKE) demo ARGS=--keep=false

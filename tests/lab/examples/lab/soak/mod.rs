@@ -46,6 +46,9 @@ pub struct Args {
     /// How many commits one daemon takes afterwards, while its resources are measured
     #[arg(long, default_value_t = 10_000)]
     commits: usize,
+    /// The daemon's --lease-duration while it is being killed. No write may take longer than two thirds of it
+    #[arg(long, default_value = "3s", value_name = "DURATION")]
+    lease: String,
     /// Seconds until a wait fails
     #[arg(long, default_value_t = 600)]
     patience: u64,
@@ -98,7 +101,7 @@ impl<'a> Soak<'a> {
         let (proxy, token, judged) = (Proxy::start(&lab)?, Token::issue(&lab)?, lab.audit.mark()?);
         let plumbline = plumbline.clone().kubeconfig(token.kubeconfig(&proxy.url())?);
         let cache = format!("--cache-dir={}", disk.path().display());
-        let flags = ["--bootstrap", "--lease-duration=2s", "--poll-interval=1s", &cache];
+        let flags = ["--bootstrap", "--lease-duration", &args.lease, "--poll-interval=1s", &cache];
         let (mut random, sim) = (Rng::with_seed(args.seed), Simulator::start(&lab.api));
         let (daemon, commits) = (plumbline.daemon(&repo.url(), &flags)?, Commits::new(specs, random.fork()));
         let (counts, hand_edits) = Default::default();
