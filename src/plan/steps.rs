@@ -135,6 +135,14 @@ impl Writer<'_> {
         }
     }
 
+    /// A machine group that has vanished would come back as the commit has it, so not while that is refused.
+    fn creation_verdict(&self, edit: &Edit<'_>) -> Verdict {
+        if !self.admission.accepts && edit.role().stage().is_some() {
+            return Verdict::Skip;
+        }
+        self.verdict(edit.creation.gate, edit.creation.cause, false)
+    }
+
     fn item_verdict(&self, edit: &Edit<'_>, item: &Item) -> Verdict {
         let Change { path, cause, .. } = &item.change;
         // Git can lift the pause that git has set.
@@ -165,7 +173,7 @@ impl Writer<'_> {
         let links = self.edits.iter().flat_map(|holder| holder.links.iter().map(move |link| (holder, link)));
         links.filter(|(_, link)| link.target == template.key).map(|(holder, link)| {
             match (&holder.live, holder.items.iter().find(|item| item.change.path == link.path)) {
-                (None, _) => self.verdict(holder.creation.gate, holder.creation.cause, false),
+                (None, _) => self.creation_verdict(holder),
                 (Some(_), Some(item)) => self.item_verdict(holder, item),
                 (Some(_), None) => self.verdict(None, template.creation.cause, false),
             }
@@ -174,10 +182,7 @@ impl Writer<'_> {
 
     fn create(&self, edit: &Edit<'_>) -> Option<Step> {
         let rank = |verdict: &Verdict| usize::from(*verdict != Verdict::Go) + usize::from(*verdict == Verdict::Skip);
-        let verdict = self
-            .holders(edit)
-            .min_by_key(rank)
-            .unwrap_or_else(|| self.verdict(edit.creation.gate, edit.creation.cause, false));
+        let verdict = self.holders(edit).min_by_key(rank).unwrap_or_else(|| self.creation_verdict(edit));
         let write = || {
             let mut body = edit.body.clone();
             let base = edit.next_base(&self.rendered.id, &|_| true).encode(&edit.body);

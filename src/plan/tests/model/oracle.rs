@@ -118,7 +118,11 @@ impl Model {
         if !spec.in_git {
             // Its machines are no longer plumbline's concern.
             cluster.groups().for_each(|group| self.oracle.groups.entry(group).or_default().is_rolling = false);
-        } else if self.facts(cluster).forecast.is_none() && self.may_prune() && self.is_calm(cluster) {
+        } else if self.facts(cluster).forecast.is_none()
+            && plan.errors.is_empty()
+            && self.may_prune()
+            && self.is_calm(cluster)
+        {
             let ids = |group| self.machines.of(group).iter().map(|machine| machine.id).collect();
             let forecast = Forecast(
                 cluster
@@ -425,7 +429,8 @@ impl Model {
             return assert!(status.phase == Phase::Deleted && ours.count() == 0, "convergence: not deleted\n{story}");
         }
         assert!(status.phase == Phase::Synced, "convergence: a cluster stays {}\n{story}", status.phase);
-        let mut named = Vec::new();
+        let named: Vec<_> =
+            cluster.groups().filter_map(|group| self.target(group)).flat_map(|it| it.0.templates).collect();
         // A pool that left git before it was adopted is not plumbline's to delete.
         for group in cluster
             .groups()
@@ -448,7 +453,6 @@ impl Model {
             {
                 assert!(machine.shape == shape, "convergence: a machine is not git's\n{group}: {:?}", machine.shape);
             }
-            named.extend(mould.templates);
         }
         let spare = ours.find(|(key, _)| is_template(key) && !named.contains(key));
         assert!(
