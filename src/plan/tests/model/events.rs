@@ -254,7 +254,7 @@ impl Model {
             }
             (11, Part::ControlPlane) if self.server.get(&cluster.key()).is_some() => {
                 self.delete_by_hand(&cluster.key());
-                cluster.groups().for_each(|group| drop(self.oracle.groups.remove(&group)));
+                cluster.groups().for_each(|group| _ = self.oracle.groups.remove(&group));
                 self.machines.run(&mut self.server, cluster);
             }
             _ => return,

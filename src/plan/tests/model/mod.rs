@@ -27,9 +27,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Adds a line to the history, which is only written down when it is to be shown.
 macro_rules! say {
     ($model:expr, $($text:tt)+) => {
-        if $model.history.is_some() {
-            let line = format!($($text)+);
-            $model.history.as_mut().unwrap().push(line);
+        if let Some(history) = &mut $model.history {
+            history.push(format!($($text)+));
         }
     };
 }

@@ -217,7 +217,7 @@ impl Model {
             assert!(is_there, "templates: a group is pointed at a missing one\n{key}");
         }
         match &before {
-            None => drop(self.oracle.groups.remove(&group)),
+            None => _ = self.oracle.groups.remove(&group),
             Some(before) => {
                 self.check_shrinking(group, before.1, after.1, plan);
                 if before.0 != after.0 && self.machines.of(group).iter().any(|machine| machine.mould != after.0) {
@@ -354,7 +354,7 @@ impl Model {
             assert!(spec.decommission && plan.deletes_cluster, "promise 3: a cluster is deleted unasked");
             assert!(!spec.needs_approval || is_approved, "promise 2: a cluster is deleted without approval");
             self.tally.decommissions += 1;
-            return cluster.groups().for_each(|group| drop(self.oracle.groups.remove(&group)));
+            return cluster.groups().for_each(|group| _ = self.oracle.groups.remove(&group));
         }
         assert!(self.may_prune(), "promise 3: something is pruned while a file is broken");
         assert!(is_ours(self.server.get(key).unwrap()), "promise 3: someone else's object is deleted\n{key}");
