@@ -149,7 +149,7 @@ impl Model {
             facts.is_disturbed || !status.holds.iter().any(|hold| blames(hold.reason)),
             "holds: what a commit asked for is held as if none had"
         );
-        let is_over = matches!(status.phase, Phase::Synced | Phase::Deleted) && status.holds.is_empty();
+        let is_over = status.phase == Phase::Synced || status.phase == Phase::Deleted && status.pending.is_empty();
         if is_over && self.may_prune() && self.is_calm(cluster) {
             self.check_forecast(cluster);
         }
