@@ -107,7 +107,8 @@ fn a_preview_fails_on_what_a_sync_would_refuse_and_warns_of_orphans() {
 
 #[test]
 fn a_comment_on_1000_clusters_fits_and_gives_the_whole_count() {
-    let specs = numbered(1000, Spec::plain);
+    let make = |n: u32| Spec::plain(&format!("c{n}")).endpoint(&format!("10.0.{}.{}", n / 250, 1 + n % 250));
+    let specs: Vec<_> = (0..1000).map(make).collect();
     let changed = each(&specs, |spec| spec.image("md-0", &format!("own-of-{}", spec.name)));
     let comment = preview(&committed(&specs), &changed, &["-o", "markdown"]).success().unwrap().stdout;
     assert!(comment.chars().count() <= 65_536, "{}", comment.len());
