@@ -9,7 +9,7 @@ use super::groups::Members;
 use super::live_object::cluster_name;
 use super::{Context, Gate, GateKind, LiveObject, Situation, Stall, Standing, Topic, any_version, impact, label};
 use crate::kinds::{self, CAPI, CAPI_CONTROL_PLANE, CAPI_ETCD, Role};
-use crate::model::{Cause, Digest, ObjectKey, Phase, Rendered};
+use crate::model::{Cause, Digest, Hold, HoldReason, ObjectKey, Phase, Rendered};
 
 pub(super) struct Removal {
     pub key: ObjectKey,
@@ -52,6 +52,10 @@ pub(super) fn stale_objects(
     };
     let stale: Vec<_> = owned(context, rendered).into_iter().filter(|object| !is_wanted(&object.key)).collect();
     situation.has_leftovers = !stale.is_empty();
+    if !context.may_prune && stale.iter().any(|object| !kinds::is_template(&object.key)) {
+        let message = "nothing is deleted until every file and every object can be read";
+        situation.unpruned = Some(Hold::new(HoldReason::InputUnreadable, message));
+    }
     if stale.is_empty() || !context.may_prune || require_holders(context).is_err() {
         return Vec::new();
     }

@@ -128,6 +128,8 @@ pub struct Situation {
     pub adopts: bool,
     /// Objects of the unit exist that git no longer wants.
     pub has_leftovers: bool,
+    /// Why they are not even proposed for deletion.
+    pub unpruned: Option<Hold>,
     /// A refusal is about a field that the server's schema lacked when it was last read.
     pub outgrows_schema: bool,
 }

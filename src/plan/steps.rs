@@ -28,6 +28,7 @@ pub fn outline(unit: &UnitId, situation: &Situation, admission: &Admission) -> U
     for (_, verdict) in planned() {
         note_hold(&mut plan, admission.whole.as_ref().or(hold_of(verdict)));
     }
+    note_hold(&mut plan, situation.unpruned.as_ref());
     if let Standing::Orphaned(why) = &situation.standing {
         plan.warnings.push(format!("it is left as it is: {why}"));
     }
