@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     live::KubeArgs,
-    model::{Approval, CLUSTER_SYNC, HoldReason, Selector},
+    model::{Approval, CLUSTER_SYNC, HoldReason, Phase, Selector},
     report::{
         status,
         style::{self, STRONG, count, paint},
@@ -107,7 +107,9 @@ async fn choose(records: &mut Records, args: &Args) -> anyhow::Result<Vec<Cluste
     let mut all = records.list().await?.items;
     all.retain(|ClusterRecord { status, .. }| {
         let is_lifted = !status.plan_id.is_empty() && status.holds.iter().any(|hold| lifts(hold.reason, args.now));
-        (status.awaits_approval() || is_lifted)
+        // Making a cluster again that was moved elsewhere puts two managers on its machines: that takes its name.
+        is_lifted
+            && !matches!(status.phase, Phase::Missing | Phase::Deleted)
             && args.selector.as_ref().is_none_or(|only| only.matches(&status.labels))
     });
     Ok(all)

@@ -66,6 +66,8 @@ pub struct Admission {
     pub repairs: Verdict,
     /// Changes from git behind no gate are written. Otherwise only scaling and Secrets are.
     pub accepts: bool,
+    /// The disruptions that are skipped follow as soon as they are recorded.
+    pub is_postponed: bool,
     /// The rollout from now on. It is recorded before the first write that it covers.
     pub rollout: Option<Rollout>,
     /// The approval that names this plan.
@@ -88,7 +90,9 @@ impl Admission {
     /// This, with every disruption left out for now. One that went ahead of the rollout's record would change the
     /// plan's id, and so void the approval of the others.
     pub fn postponed(&self, situation: &Situation) -> Self {
-        self.with(situation, |gate, verdict| (is_disruption(gate) && *verdict == Verdict::Go).then_some(Verdict::Skip))
+        let leave_out =
+            |gate: &Gate, verdict: &Verdict| (is_disruption(gate) && *verdict == Verdict::Go).then_some(Verdict::Skip);
+        Self { is_postponed: true, ..self.with(situation, leave_out) }
     }
 
     /// This, with the gates open that only wait for their turn: all that a dry run should try.
@@ -178,7 +182,20 @@ pub fn admit(situation: &Situation, given: &Circumstances<'_>) -> Admission {
     let id = if situation.gates.is_empty() && rollout.is_none() { String::new() } else { id };
     let busy = busy.iter().map(|group| group.label.clone()).collect();
     let accepts = situation.refusals.is_empty();
-    Admission { id, whole, gates, repairs, accepts, rollout, approval, rewritten_from, place, busy, wake_at }
+    Admission {
+        id,
+        whole,
+        gates,
+        repairs,
+        accepts,
+        is_postponed: false,
+        rollout,
+        approval,
+        rewritten_from,
+        place,
+        busy,
+        wake_at,
+    }
 }
 
 /// The id stays while a rollout works through the targets that it began with.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::edit::{Edit, Item, set};
 use super::{Admission, GateKind, Proposal, Situation, Standing, Verdict, impact, label};
 use crate::diff::{apply_changes, guarded_patch};
-use crate::kinds::{self, ETCD_UPGRADING_ANNOTATION, OWN_PAUSE_ANNOTATION, PAUSED_ANNOTATION, Role, Stage};
+use crate::kinds::{self, ETCD_UPGRADING_ANNOTATION, Effect, OWN_PAUSE_ANNOTATION, PAUSED_ANNOTATION, Role, Stage};
 use crate::model::{
     Action, BASE_ANNOTATION, Cause, Change, DriftedField, FieldPath, Hold, ObjectKey, Rendered, Step, UnitId, UnitPlan,
     Write, mask_whole,
@@ -164,6 +164,14 @@ impl Writer<'_> {
             && path.is_under(&["spec"])
             && self.holders(edit).next().is_some()
         {
+            return Verdict::Skip;
+        }
+        // Machines that were added just ahead of their group's replacement would only be replaced again.
+        let follows = |other: &Item| {
+            other.change.cause != Cause::Drift
+                && other.gate.and_then(|at| self.admission.gates.get(at)) == Some(&Verdict::Skip)
+        };
+        if self.admission.is_postponed && item.effect == Effect::Scales && edit.items.iter().any(follows) {
             return Verdict::Skip;
         }
         self.verdict(item.gate, *cause, edit.outlasts_refusal(item))

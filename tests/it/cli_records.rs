@@ -219,9 +219,9 @@ fn approving_many_takes_only_what_awaits_it() -> Result<()> {
         Ok(names(&fleet.json(&format!("approve --yes {flags}"))?["approved"]).join(" "))
     };
     assert_eq!(approved("--selector env=prod")?, "approval");
-    assert_eq!(approved("--all")?, "missing");
-    assert_eq!(approved("--all --now")?, "approval missing window");
-    assert_eq!(approved("--all")?, "");
+    assert_eq!(approved("--all")?, "", "a missing cluster must be named");
+    assert_eq!(approved("--all --now")?, "approval window");
+    assert_eq!(approved("missing cc")?, "missing");
     assert_eq!(fleet.spec("window")?["approval"]["now"], true);
     Ok(())
 }

@@ -124,8 +124,8 @@ impl Engine<'_> {
             let result = work.await;
             if let Ok(Some(record)) = &result {
                 // A rollout may be waiting for the record, and need not wait for its Events too.
-                _ = serde_json::to_vec(record)
-                    .map(|json| sender.send(Event::Record(CLUSTER_SYNC, Update::Changed(json))));
+                let json = serde_json::to_vec(record).unwrap_or_default();
+                _ = sender.send(Event::Record(CLUSTER_SYNC, Update::Changed(json)));
                 for notice in notices {
                     let collection = events.collection(record["metadata"]["namespace"].as_str().unwrap_or_default());
                     if let Err(error) = api.create(&collection, &notice.to_event(record, &instance), false).await {

@@ -206,3 +206,14 @@ fn sync_with_wait_follows_a_rollout_beside_a_held_change() {
     assert_eq!(fleet.replaced(), ["aa/md-0: 3"]);
     fleet.assert_stands("aa", "Held ApprovalRequired");
 }
+
+#[test]
+fn a_count_raised_with_an_image_adds_no_machine_of_the_old_one() {
+    let a = Spec::nutanix("aa");
+    let fleet = Scenario::synced([&a]);
+    fleet.push(&a.image("md-0", "bb").count("md-0", 5));
+    assert_eq!(fleet.plan()["clusters"][0]["machines"], json!({"replace": 3, "add": 2, "remove": 0}));
+    fleet.converge();
+    assert_eq!(fleet.writes().iter().filter(|write| write.starts_with("patch machinedeployments")).count(), 1);
+    assert_eq!(fleet.replaced(), ["aa/md-0: 3"]);
+}
