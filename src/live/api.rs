@@ -163,11 +163,19 @@ impl Api {
         let began = Instant::now();
         loop {
             let payload = body.map(serde_json::to_vec).transpose().map_err(ApiError::unanswered)?;
-            let leads = || self.guard.as_ref().and_then(Guard::remaining);
-            let left = if body.is_some() { leads() } else { Some(Duration::MAX) };
-            let left = left.ok_or_else(|| ApiError { code: 0, message: "this process does not lead".into() })?;
-            let sent = timeout(left, self.send(verb, method.clone(), path, payload.unwrap_or_default()));
-            let (head, answer) = sent.await.map_err(ApiError::unanswered)??.into_parts();
+            let has_stopped_leading = async {
+                match (&self.guard, body) {
+                    (_, None) => std::future::pending().await,
+                    (Some(guard), Some(_)) => guard.run_out().await,
+                    (None, Some(_)) => {}
+                }
+            };
+            // The clocks are read before every step of a write, so one that was frozen midway sends no more.
+            let (head, answer) = tokio::select! {
+                biased;
+                () = has_stopped_leading => return Err(ApiError { code: 0, message: "this process does not lead".into() }),
+                sent = self.send(verb, method.clone(), path, payload.unwrap_or_default()) => sent?.into_parts(),
+            };
             if head.status.is_success() {
                 return Ok(answer);
             }

@@ -3,6 +3,8 @@
 //! No two clocks are ever compared. A leader may write for two thirds of the Lease's duration, counted from when it
 //! sent its last renewal. A standby waits the whole duration, counted from when it saw that renewal.
 
+use std::future::poll_fn;
+use std::task::Poll;
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
@@ -372,9 +374,12 @@ impl Guard {
         }
     }
 
-    async fn run_out(&self) {
+    /// Returns once the term is over. It reads the clocks each time it is polled, and not only when a timer fires.
+    pub async fn run_out(&self) {
         while let Some(left) = self.remaining() {
-            sleep(left).await;
+            let mut timer = std::pin::pin!(sleep(left));
+            poll_fn(|context| if self.remaining().is_none() { Poll::Ready(()) } else { timer.as_mut().poll(context) })
+                .await;
         }
     }
 }

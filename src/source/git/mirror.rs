@@ -187,6 +187,7 @@ impl Mirror {
         });
         let _ = fs::remove_dir_all(&fresh);
         self.size = Size::of(&self.path);
+        super::release_freed_memory();
         swapped
     }
 

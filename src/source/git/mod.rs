@@ -44,6 +44,19 @@ pub fn configure() {
     });
 }
 
+/// Indexing a pack takes tens of megabytes from the C allocator, and glibc's keeps them unless it is asked.
+fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is glibc's signature, and the function takes the allocator's own locks.
+        #[allow(unsafe_code, reason = "no safe wrapper exists")]
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}
+
 /// The full names that `--ref` may stand for, best first.
 fn full_names(reference: &str) -> Vec<String> {
     if reference == "HEAD" || reference.starts_with("refs/") {
