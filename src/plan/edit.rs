@@ -59,6 +59,11 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// Stands for git wanting this content here.
+    fn wish(&self) -> Digest {
+        Digest::of(&(&self.path, self.content))
+    }
+
     pub fn slot(path: &FieldPath) -> Digest {
         Digest::of(path)
     }
@@ -119,9 +124,7 @@ impl<'a> Edit<'a> {
         let describe = |change: &Change| format!("{} changed", kinds::subject(&change.path));
         let identify = |inner: &Change| Digest::of(&(&change.path, &inner.path, &inner.to));
         let (digests, reasons) = match link {
-            Some(link) if link.differences.is_empty() => {
-                (vec![Digest::of(&(&change.path, link.content))], vec!["template renamed".to_owned()])
-            }
+            Some(link) if link.differences.is_empty() => (vec![link.wish()], vec!["template renamed".to_owned()]),
             Some(link) => link.differences.iter().map(|inner| (identify(inner), describe(inner))).unzip(),
             None => (vec![identify(&change)], vec![describe(&change)]),
         };
@@ -134,7 +137,15 @@ impl<'a> Edit<'a> {
         // Counts are no part of the inputs.
         let has_same_inputs =
             self.desired.inputs.is_some() && mark.inputs == self.desired.inputs && !is_count(&item.change);
-        has_same_inputs || item.digests.iter().all(|digest| mark.inherited.contains(digest))
+        // How a template differs also depends on where the live holder points, which a hand may have changed.
+        let has_same_template = self.link_of(item).is_some_and(|link| {
+            mark.templates.get(&Link::slot(&link.path)) == Some(&link.content) || mark.inherited.contains(&link.wish())
+        });
+        has_same_inputs || has_same_template || item.digests.iter().all(|digest| mark.inherited.contains(digest))
+    }
+
+    fn link_of(&self, item: &Item) -> Option<&Link> {
+        self.links.iter().find(|link| link.path == item.change.path)
     }
 
     /// Whether a change goes on while the rest of its commit is refused.
@@ -160,7 +171,7 @@ impl<'a> Edit<'a> {
         let has_asked_pending = unwritten().any(is_asked);
         let mut inherited: Vec<_> = unwritten()
             .filter(|item| item.change.cause == Cause::Inherited)
-            .flat_map(|item| item.digests.clone())
+            .flat_map(|item| item.digests.iter().copied().chain(self.link_of(item).map(Link::wish)))
             .collect();
         // A commit that waits may be taken back, and then what was inherited before it is inherited still.
         if has_asked_pending {
