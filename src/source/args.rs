@@ -3,6 +3,7 @@
 use std::{fmt, path::PathBuf, time::Duration};
 
 use super::GitHost;
+use crate::model::duration;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct FilterArgs {
@@ -38,10 +39,10 @@ pub struct SourceArgs {
     #[arg(long, value_name = "URL")]
     pub git_proxy: Option<String>,
     /// The deadline of a fetch
-    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = deadline)]
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = duration)]
     pub git_timeout: Duration,
     /// The deadline for downloading the whole repository
-    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = deadline)]
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
     pub git_clone_timeout: Duration,
     /// Take only commits signed by an SSH key in this file (or by a key of --pgp-keyring-file)
     #[arg(long, value_name = "FILE")]
@@ -65,10 +66,4 @@ impl fmt::Debug for SourceArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SourceArgs").field("ref", &self.reference).field("path", &self.path).finish_non_exhaustive()
     }
-}
-
-fn deadline(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
-    let sensible = |duration: &Duration| !duration.is_zero() && *duration <= Duration::from_hours(24);
-    parsed.filter(sensible).ok_or("expected a duration such as 30s or 5m, of at most 24h")
 }

@@ -48,19 +48,11 @@ pub struct TofuArgs {
     #[arg(long, default_value_t = 4, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub tofu_workers: u16,
     /// How often each cluster is planned to find drift
-    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = crate::model::duration)]
     pub tofu_interval: Duration,
     /// How long one apply may take
-    #[arg(long, default_value = "2h", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "2h", value_name = "DURATION", value_parser = crate::model::duration)]
     pub tofu_timeout: Duration,
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse::<jiff::SignedDuration>()
-        .ok()
-        .filter(|duration| duration.is_positive() && duration.as_hours() <= 8760);
-    parsed.map(|duration| duration.unsigned_abs()).ok_or("expected a duration such as 90s or 10m, of at most a year")
 }
 
 pub struct Tofu {
