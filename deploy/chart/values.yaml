@@ -22,6 +22,7 @@ imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 2
 
+# The request covers 1,000 clusters: see "Sizing" in docs/performance.md.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
