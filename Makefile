@@ -30,6 +30,13 @@ test:
 	@scripts/tools.sh $(SERVERS)
 	$(CARGO) test --locked
 
+# The upstream cases' compare.py needs PyYAML.
+test-shared: export PYTHONPATH := $(CURDIR)/.tools/python
+test-shared: .tools/python
+
+.tools/python:
+	python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore --target $@ PyYAML==6.0.2
+
 # Only plumbline itself is optimised, so the dependencies of `make test` serve here too.
 MODEL_PROFILE = --config profile.dev.package.plumbline.opt-level=1 --config profile.dev.package.plumbline.debug-assertions=false
 test-model:
