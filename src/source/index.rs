@@ -11,10 +11,11 @@ use rayon::prelude::*;
 
 use super::{
     Backoff, Keys,
+    amendment::Amendment,
     files::{self, Edit, Entry, Files, Id, Kind, Target},
-    filter::{self, Filter},
+    filter::Filter,
     kustomize,
-    layout::{self, Build, Layout, Yield},
+    layout::{Build, Layout, Yield},
     sops,
 };
 use crate::model::{FileChange, FileContent, Problem};
@@ -83,29 +84,17 @@ impl Index {
         Ok(changes)
     }
 
-    /// Costs as much as the edits, unless one of them touches a kustomization, a build or a link.
-    pub fn advance(&mut self, files: &dyn Files, edits: Vec<Edit>) -> anyhow::Result<Vec<FileChange>> {
+    /// Costs as much as the edits, unless they may change which files count.
+    pub fn advance(&mut self, files: &dyn Files, edits: &[Edit]) -> anyhow::Result<Vec<FileChange>> {
         let scope = files::resolve(files, &self.filter.scope, &mut Vec::new())?;
         let has_scope = matches!(scope, Target::Found(_, Entry { kind: Kind::Folder, .. }));
-        let is_local =
-            |layout: &&mut Layout| has_scope && edits.iter().all(|edit| is_local(edit, layout, &self.filter));
-        let Some(layout) = self.layout.as_mut().filter(is_local) else { return self.scan(files) };
+        let Some(layout) = self.layout.as_mut().filter(|_| has_scope) else { return self.scan(files) };
+        let Some(amendment) = Amendment::of(layout, files, &self.filter, edits)? else { return self.scan(files) };
 
-        let counts = |edit: &Edit| match edit.old {
-            Some(_) => layout.yields.contains_key(&edit.path),
-            None => {
-                self.filter.reaches(&edit.path) && filter::is_document(&edit.path) && self.filter.selects(&edit.path)
-            }
-        };
-        let item = |edit: Edit| (edit.path, edit.new.map(|entry| Yield::File { entry, real: None }));
-        let items: Vec<_> = edits.into_iter().filter(counts).map(item).collect();
-        let (changes, failed) = self.programs.read(files, items.iter().map(|(path, item)| (&**path, item.as_ref())))?;
-        for (path, item) in items {
-            match item {
-                Some(item) => layout.yields.insert(path, item),
-                None => layout.yields.remove(&path),
-            };
-        }
+        let items = amendment.yields.iter().map(|(path, item)| (path.as_str(), item.as_ref()));
+        let (changes, failed) = self.programs.read(files, items)?;
+        amendment.outdated.iter().for_each(|id| drop(self.programs.decrypted.lock().remove(id)));
+        amendment.apply(layout);
         self.note(&changes, &failed);
         Ok(changes)
     }
@@ -138,20 +127,6 @@ impl Index {
             self.backoff.reset();
         }
     }
-}
-
-/// Whether an edit can change nothing but the file itself.
-fn is_local(edit: &Edit, layout: &Layout, filter: &Filter) -> bool {
-    let only_files = [edit.old, edit.new].into_iter().flatten().all(|entry| entry.kind == Kind::File);
-    let is_structural = files::upwards(&edit.path).any(|path| layout.structural.contains(path));
-    let is_rewritten = edit.old.is_some() && edit.new.is_some();
-    let is_held = matches!(layout.yields.get(&edit.path), Some(Yield::Problem(_)));
-    // A kustomization decides whether a file that comes or goes counts, but only near it or among those it lists.
-    let is_loose = || {
-        let is_near = filter.reaches(&edit.path) || layout.yields.contains_key(&edit.path);
-        (layout.parsed.is_empty() && layout.broken.is_empty()) || (!is_near && layout.broken.is_empty())
-    };
-    only_files && !is_structural && !is_held && !layout::is_kustomization(&edit.path) && (is_rewritten || is_loose())
 }
 
 impl Programs {

@@ -36,7 +36,7 @@ pub enum Role {
     Plugin,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Kustomization {
     /// Relative to its folder, as written.
     pub references: Vec<(Role, String)>,

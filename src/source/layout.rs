@@ -38,8 +38,10 @@ pub struct Build {
 #[derive(Default)]
 pub struct Layout {
     pub yields: BTreeMap<String, Yield>,
-    /// An edit at or under one of these paths may change more than the file itself.
+    /// An edit at or under one of these paths may change which files count.
     pub structural: HashSet<String>,
+    /// For each file that kustomize opens, the kustomizations that are built from it.
+    pub builds_of: HashMap<String, Vec<Arc<str>>>,
     /// Kustomizations by blob.
     pub parsed: HashMap<Id, Arc<Kustomization>>,
     /// The files and folders of kustomizations that cannot be read.
@@ -314,6 +316,7 @@ impl Survey<'_> {
             for edge in node.edges.iter().filter(|edge| edge.role == Role::Plugin) {
                 has_plugins = true;
                 let Target::Found(real, entry @ Entry { kind: Kind::File, .. }) = &edge.target else { continue };
+                self.layout.structural.insert(real.clone());
                 match self.files.read(real, *entry)?.and_then(|content| kustomization::plugin_files(&content)) {
                     Ok(paths) => {
                         for path in paths {
@@ -347,7 +350,8 @@ impl Survey<'_> {
         // With plugins, kustomize's own check on paths stays on, in case one takes a path that is not known here.
         let reaches_out = reaches_out && !has_plugins;
         claimed.extend(inputs.keys().cloned());
-        self.layout.structural.extend(inputs.keys().cloned());
+        let built: Arc<str> = root.path.as_str().into();
+        inputs.keys().for_each(|input| self.layout.builds_of.entry(input.clone()).or_default().push(built.clone()));
         if let Some(problem) = &fault {
             self.layout.broken.extend(inputs.keys().chain([&root.folder]).map(|path| (path.clone(), problem.clone())));
         }

@@ -1,8 +1,10 @@
 //! Commits in, changed files out. Everything here blocks.
 //!
-//! `git` brings a commit, `files` shows it (or a folder) as a tree, `layout` decides which of its files count, and
-//! `index` turns what differs from last time into content, through `sops` and `kustomize` where needed.
+//! `git` brings a commit, `files` shows it (or a folder) as a tree, `layout` decides which of its files count,
+//! `amendment` keeps that current, and `index` turns what differs from last time into content, through `sops` and
+//! `kustomize` where needed.
 
+mod amendment;
 mod args;
 mod backoff;
 mod disk;
@@ -153,7 +155,7 @@ impl Reader {
         // The earlier tree may be gone after a force-push, and the edits too many.
         let edits = self.current.as_ref().and_then(|current| snapshot.edits_since(current.tree).ok());
         let changes = match edits {
-            Some(edits) => self.index.advance(&snapshot, edits),
+            Some(edits) => self.index.advance(&snapshot, &edits),
             None => self.index.scan(&snapshot),
         };
         let changes = changes.with_context(|| format!("cannot read commit {}", commit.revision))?;

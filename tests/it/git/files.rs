@@ -228,6 +228,21 @@ fn a_revision_has_the_paths_of_the_work_tree() -> Result<()> {
 }
 
 #[test]
+fn a_file_that_the_kustomization_does_not_list_stays_out_whatever_came_before() -> Result<()> {
+    let list = "resources: [x.yaml]";
+    let repo = repo_with(&[("kustomization.yaml", list), ("backup.txt", list), ("x.yaml", "x: 1")])?;
+    let mut follower = Follower::new(&text(&repo.path()), &[])?;
+    follower.fetch()?;
+    let commented = "resources: [x.yaml] # the only one";
+    for (path, content) in [("backup.txt", ""), ("y.yaml", ""), ("kustomization.yaml", commented), ("z.yaml", "")] {
+        repo.write(path, content)?;
+        repo.commit(path)?;
+        assert_eq!(follower.fetch()?, [""; 0], "{path}");
+    }
+    Ok(())
+}
+
+#[test]
 fn following_random_commits_gives_what_a_fresh_read_gives() -> Result<()> {
     let (repo, mut random) = (repo_with(&[("f/keep.txt", "")])?, fastrand::Rng::with_seed(7));
     let (origin, flags) = (text(&repo.path()), ["--path=f", "--exclude=y.yaml"]);

@@ -11,7 +11,7 @@ use plumbline_lab::{
 };
 use serde_json::{Value, json};
 
-use super::{Follower, hooks::Listener, proxy_to, repo_with, settings, text};
+use super::{Follower, Seen, hooks::Listener, proxy_to, repo_with, settings, text};
 
 fn config_map(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{size: small}}\n")
@@ -58,6 +58,47 @@ fn kustomize_builds_overlays_and_only_those_whose_inputs_changed() -> Result<()>
         failure.contains("kustomize failed") && failure.contains("nothing") && !failure.contains("plumbline-"),
         "{failure}"
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "make test-git"]
+fn following_random_edits_of_overlays_gives_what_a_fresh_read_gives() -> Result<()> {
+    let (site, other) = (config_map("site").replace("small", "sSTEP"), config_map("other").replace("small", "oSTEP"));
+    let transformer =
+        |path| format!("{{apiVersion: builtin, kind: PatchTransformer, metadata: {{name: t}}, path: {path}}}");
+    let forms: [(&str, &[&str]); 9] = [
+        ("base/kustomization.yaml", &["resources: [site.yaml]", "resources: [site.yaml, other.yaml] # STEP"]),
+        ("base/site.yaml", &[&site]),
+        ("base/other.yaml", &[&other]),
+        ("patch.txt", &[&site]),
+        ("a/kustomization.yaml", &["namePrefix: aSTEP\nresources: [../base]", "resources: [../base] # STEP"]),
+        ("b/kustomization.yaml", &["nameSuffix: bSTEP\nresources: [../base]\ntransformers: [plugin.yaml]"]),
+        ("b/plugin.yaml", &[&transformer("one.yaml"), &transformer("two.txt")]),
+        ("b/one.yaml", &[&site]),
+        ("b/two.txt", &[&site]),
+    ];
+    let (repo, mut random) = (Repo::new()?, fastrand::Rng::with_seed(3));
+    forms.iter().try_for_each(|(path, texts)| repo.write(path, texts[0]))?;
+    let origin = text(&repo.path());
+    let mut follower = Follower::new(&origin, &[])?;
+    let readable = |files: &Seen| Seen::from_iter(files.clone().into_iter().filter(|(_, text)| !text.starts_with('!')));
+    for step in 0..120 {
+        for (path, texts) in forms {
+            match random.u8(..40) {
+                0 => drop(repo.remove(path)),
+                1..8 => repo.write(path, random.choice(texts).unwrap().replace("STEP", &step.to_string()))?,
+                _ if !repo.path().join(path).exists() => repo.write(path, texts[0])?,
+                _ => {}
+            }
+        }
+        repo.commit("step")?;
+        follower.fetch()?;
+        let mut fresh = Follower::new(&origin, &[])?;
+        fresh.fetch()?;
+        assert_eq!(readable(&follower.files), readable(&fresh.files), "step {step}");
+        assert!(fresh.files.iter().all(|(path, text)| follower.files.get(path) == Some(text)), "step {step}");
+    }
     Ok(())
 }
 
