@@ -184,7 +184,7 @@ pub fn all_succeeded(results: &[(&ClusterRecord, anyhow::Result<()>)]) -> anyhow
     }
 }
 
-pub async fn list<T: DeserializeOwned>(client: &Client, of: &Request, options: ListParams) -> kube::Result<List<T>> {
+async fn list<T: DeserializeOwned>(client: &Client, of: &Request, options: ListParams) -> kube::Result<List<T>> {
     let mut options = options.limit(PAGE);
     let mut items = Vec::new();
     loop {

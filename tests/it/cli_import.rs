@@ -53,6 +53,10 @@ fn used_cluster() -> Result<(Lab, Plumbline)> {
 #[test]
 fn import_gives_what_a_person_would_have_written() -> Result<()> {
     let (lab, cli) = used_cluster()?;
+    for pool in ["edge-1-auto", "edge-2-md-0"] {
+        let unlabelled = json!({"metadata": {"labels": {"cluster.x-k8s.io/cluster-name": null}}});
+        lab.api.merge("MachineDeployment", pool, unlabelled)?;
+    }
     let imported = cli.run(&["import", "edge-1", "-o", "json"])?.success()?.json()?;
     let objects = items(&imported["items"]);
     let name = |object: &Value| format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]));

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     kinds::{self, CAPI},
     live::KubeArgs,
-    model::ObjectKey,
+    model::{CLUSTER_NAME_LABEL, ObjectKey},
 };
 
 /// These name their cluster, and not the other way round.
@@ -91,8 +91,11 @@ impl Reader {
         let root = ObjectKey::of(&cluster).context("the Cluster has no name")?;
         let mut queue = VecDeque::from([cluster]);
         for kind in MEMBER_KINDS {
-            let all = self.list(kind, Some(&root.namespace), ListParams::default()).await?;
-            queue.extend(all.into_iter().filter(|member| member["spec"]["clusterName"] == root.name));
+            // Cluster API sets the label from `spec.clusterName`, but may not have yet.
+            for selector in [format!("{CLUSTER_NAME_LABEL}={}", root.name), format!("!{CLUSTER_NAME_LABEL}")] {
+                let found = self.list(kind, Some(&root.namespace), ListParams::default().labels(&selector)).await?;
+                queue.extend(found.into_iter().filter(|member| member["spec"]["clusterName"] == root.name));
+            }
         }
         let (mut seen, mut objects) = (BTreeSet::new(), Vec::new());
         while let Some(object) = queue.pop_front() {
@@ -107,9 +110,12 @@ impl Reader {
         Ok(objects)
     }
 
+    /// From the server's cache, since etcd has no index and would be read for the whole fleet. Should the cache lag,
+    /// the first sync holds whatever difference would cost machines.
     async fn list(&mut self, kind: &str, namespace: Option<&str>, options: ListParams) -> anyhow::Result<Vec<Value>> {
         let Some(request) = self.request(CAPI, kind, namespace).await? else { return Ok(Vec::new()) };
-        Ok(records::list(&self.client, &request, options).await.map_err(explain)?.items)
+        let list = self.client.request::<records::List<Value>>(request.list(&options.match_any())?);
+        Ok(list.await.map_err(explain)?.items)
     }
 
     async fn get(&mut self, key: &ObjectKey) -> anyhow::Result<Option<Value>> {
