@@ -68,6 +68,10 @@ impl Engine<'_> {
         if situation.outgrows_schema && state.setback.is_none() {
             state.recheck_at = Some(Instant::now() + Duration::from_secs(20));
         }
+        state.is_at_rest = status.phase == Phase::Synced
+            && plan.steps.is_empty()
+            && situation.gates.is_empty()
+            && situation.groups.iter().all(|group| group.progress.done);
         let holds = |reason| {
             admission.gates.iter().any(|verdict| matches!(verdict, Verdict::Wait(hold) if hold.reason == reason))
         };

@@ -281,13 +281,17 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    fn stir(&mut self, Stir { mut topics, owners, is_bulk }: Stir) {
+    fn stir(&mut self, Stir { mut topics, readiness, owners, is_bulk }: Stir) {
         let priority = if is_bulk { Priority::Background } else { Priority::Normal };
         self.has_scouted &= !is_bulk || topics.is_empty();
         topics.sort_unstable();
         topics.dedup();
         for topic in topics {
             self.wake_topic(topic, priority);
+        }
+        for topic in readiness {
+            let is_waiting = |unit: &Arc<UnitId>| self.units.get(unit).is_none_or(|state| !state.is_at_rest);
+            self.wake_all(self.interested(topic).filter(is_waiting).collect::<Vec<_>>(), priority);
         }
         // An object of a unit that git does not have: an orphan, or a manifest to prune.
         for owner in owners {

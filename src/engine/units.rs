@@ -29,6 +29,9 @@ pub struct UnitState {
     pub job: Option<Priority>,
     /// It has been assessed since a commit last changed it.
     pub is_settled: bool,
+    /// Its last pass found every machine ready, and nothing to write or wait for. Machines that then fail and recover
+    /// change no plan.
+    pub is_at_rest: bool,
     pub commit_at: Option<Instant>,
     pub setback: Option<Setback>,
     /// When to ask the server again for a schema that lacked a field.
@@ -125,7 +128,9 @@ impl Engine<'_> {
     pub(super) fn wake(&mut self, unit: &UnitId, priority: Priority) {
         let known = self.units.get_key_value(unit).map(|(unit, _)| unit.clone());
         let unit = known.unwrap_or_else(|| Arc::new(unit.clone()));
-        match &mut self.units.entry(unit.clone()).or_default().job {
+        let state = self.units.entry(unit.clone()).or_default();
+        state.is_at_rest = false;
+        match &mut state.job {
             Some(next) => *next = priority.min(*next),
             None => self.queue.push(&unit, priority, self.ledger.place(&unit).wave),
         }
@@ -135,9 +140,13 @@ impl Engine<'_> {
         units.into_iter().for_each(|unit| self.wake(&unit, priority));
     }
 
+    pub(super) fn interested(&self, topic: Topic) -> impl Iterator<Item = Arc<UnitId>> {
+        let entries = self.interests.range((topic, None)..).take_while(move |(other, _)| *other == topic);
+        entries.filter_map(|(_, unit)| unit.clone())
+    }
+
     pub(super) fn wake_topic(&mut self, topic: Topic, priority: Priority) {
-        let interested = self.interests.range((topic, None)..).take_while(|(other, _)| *other == topic);
-        self.wake_all(interested.filter_map(|(_, unit)| unit.clone()).collect::<Vec<_>>(), priority);
+        self.wake_all(self.interested(topic).collect::<Vec<_>>(), priority);
     }
 
     /// Replaces what wakes the unit.
@@ -260,11 +269,9 @@ impl Engine<'_> {
             catalog.problems().iter().filter(|problem| problem.is_error()).map(ToString::to_string).collect();
         errors.iter().take(MOST_RECORDED_ERRORS).filter(|_| is_daemon).for_each(|error| tracing::warn!("{error}"));
         self.metrics.set_repository_errors(errors.len());
-        let has_fleet = catalog.fleet() != FleetState::Absent;
-        self.records.change_fleet(|status| {
-            status.has_fleet |= has_fleet;
-            status.errors = errors.into_iter().take(MOST_RECORDED_ERRORS).collect();
-        });
+        let status = &mut self.records.fleet.status;
+        status.has_fleet |= catalog.fleet() != FleetState::Absent;
+        status.errors = errors.into_iter().take(MOST_RECORDED_ERRORS).collect();
 
         units.extend(
             moved.into_iter().filter(|unit| self.units.get(unit).is_some_and(|state| !state.problems.is_empty())),

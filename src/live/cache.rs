@@ -57,6 +57,8 @@ pub struct Sighting {
 #[derive(Default)]
 pub struct Stir {
     pub topics: Vec<Topic>,
+    /// Of the objects in which only the readiness of machines has changed.
+    pub readiness: Vec<Topic>,
     /// The units that the changed objects belong to.
     pub owners: Vec<UnitId>,
     /// It came from a list, so it may concern the whole fleet.
@@ -392,9 +394,11 @@ impl Cache {
 
     fn put(&mut self, object: Arc<LiveObject>, stir: &mut Stir) {
         let owner = object.owner.clone();
+        let old = self.world.get(&object.key, &object.api_version);
+        let is_readiness = old.is_some_and(|old| old.differs_only_in_readiness(&object));
         let topics = self.world.put(object);
         stir.owners.extend(owner.filter(|_| !topics.is_empty()));
-        stir.topics.extend(topics);
+        if is_readiness { &mut stir.readiness } else { &mut stir.topics }.extend(topics);
     }
 
     /// The list is the truth, even where its versions are lower than the cached ones: etcd may have been restored.

@@ -66,9 +66,16 @@ pub struct LiveObject {
     /// The unit that its base names, unless its label names another instance.
     pub owner: Option<UnitId>,
     /// Of all that planning reads: an update that leaves it equal wakes nobody.
-    pub(super) fingerprint: u64,
+    pub(super) fingerprint: Fingerprint,
     pub(super) topics: Box<[Topic]>,
     packed: Packed,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Fingerprint {
+    /// How many machines are ready, and whether that is all that was missing.
+    readiness: (u32, bool),
+    rest: u64,
 }
 
 impl LiveObject {
@@ -93,12 +100,16 @@ impl LiveObject {
         serde_json::from_slice(&self.packed.bytes()).unwrap_or_default()
     }
 
+    pub fn differs_only_in_readiness(&self, other: &Self) -> bool {
+        self.fingerprint.rest == other.fingerprint.rest && self.topics == other.topics
+    }
+
     pub fn object_type(&self) -> ObjectType {
         ObjectType::new(&self.api_version, &self.key.kind)
     }
 }
 
-fn fingerprint(key: &ObjectKey, object: &Value) -> u64 {
+fn fingerprint(key: &ObjectKey, object: &Value) -> Fingerprint {
     let body =
         object.as_object().into_iter().flatten().filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status"));
     let metadata = ["uid", "labels", "deletionTimestamp", "finalizers"].map(|field| &object["metadata"][field]);
@@ -108,8 +119,10 @@ fn fingerprint(key: &ObjectKey, object: &Value) -> u64 {
     };
     let annotations =
         object["metadata"]["annotations"].as_object().into_iter().flatten().filter(|(name, _)| !is_noise(name));
-    let status = (Progress::of(key, object), kinds::is_paused(object));
-    hash((body.collect::<Vec<_>>(), metadata, annotations.collect::<Vec<_>>(), status))
+    let progress = Progress::of(key, object);
+    let readiness = (progress.ready, progress.done);
+    let status = (Progress { ready: 0, done: false, ..progress }, kinds::is_paused(object));
+    Fingerprint { readiness, rest: hash((body.collect::<Vec<_>>(), metadata, annotations.collect::<Vec<_>>(), status)) }
 }
 
 fn topics(key: &ObjectKey, object: &Value, owner: Option<&UnitId>) -> Box<[Topic]> {

@@ -179,10 +179,6 @@ impl<'w> View<'w> {
         self.topics.borrow_mut().push(topic);
     }
 
-    pub fn is_offline(&self) -> bool {
-        self.world.offline
-    }
-
     /// Makes sure that these types are listed. The server may lack the `optional` ones.
     pub fn require(&self, needed: &[ObjectType], optional: &[ObjectType]) -> Result<(), Stall> {
         let needed = needed.iter().map(|object_type| self.listed(object_type, false));

@@ -166,10 +166,6 @@ impl Records {
         self.is_writable && self.is_listed() && self.stored_fleet.as_ref() != Some(&self.fleet.status)
     }
 
-    pub fn change_fleet(&mut self, change: impl FnOnce(&mut FleetSyncStatus)) {
-        change(&mut self.fleet.status);
-    }
-
     pub fn note_types(&mut self, types: Vec<ObjectType>) {
         for object_type in types {
             if let Err(at) = self.fleet.status.types.binary_search(&object_type) {

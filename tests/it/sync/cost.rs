@@ -51,6 +51,27 @@ fn g6_a_fleet_at_rest_costs_nothing_and_a_commit_costs_one_cluster() {
 }
 
 #[test]
+fn machines_that_fail_and_recover_cost_nothing_until_a_change_waits_for_them() {
+    let edge = Spec::plain("edge");
+    let mut fleet = Scenario::running([&edge]);
+    fleet.sim = plumbline_lab::Simulator::idle(&fleet.api);
+    let report = |status: Value| drop(fleet.api.set_status("MachineDeployment", "edge-md-0", status).unwrap());
+    let before = renders(&fleet);
+    [2, 3, 0, 3, 1].into_iter().for_each(|ready| report(json!({"readyReplicas": ready})));
+    fleet.wait_quiet();
+    assert_eq!((fleet.requests(), renders(&fleet)), (vec![], before));
+
+    fleet.push(&edge.count("md-0", 2));
+    fleet.wait_phase("edge", "Progressing");
+    let generation = fleet.get("MachineDeployment", "edge-md-0")["metadata"]["generation"].take();
+    report(json!({"observedGeneration": generation, "replicas": 2, "upToDateReplicas": 2}));
+    fleet.wait_quiet();
+    assert_eq!(fleet.phase("edge"), "Progressing");
+    report(json!({"readyReplicas": 2}));
+    fleet.wait_phase("edge", "Synced");
+}
+
+#[test]
 fn d2_moving_a_folder_or_the_whole_path_writes_nothing() {
     let specs = [Spec::nutanix("aa"), Spec::plain("bb")];
     let mut fleet = Scenario::running(&specs);
