@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use parking_lot::Mutex;
 
 use crate::Scratch;
 use crate::http::{self, Incoming, respond};
 use crate::process::{command, run};
+use crate::tls::plain_agent;
 
 /// Paths in a repository, with their text.
 pub type Files = BTreeMap<String, String>;
@@ -114,6 +115,17 @@ impl Repo {
 
     pub fn head(&self) -> Result<String> {
         self.git(&["rev-parse", "HEAD"])
+    }
+
+    /// Asks for what is new with the two requests of a fetch, and throws it away.
+    pub fn fetch_bare(&self, old: &str, new: &str) -> Result<()> {
+        let (agent, url) = (plain_agent(), self.url());
+        agent.get(format!("{url}/info/refs?service=git-upload-pack")).call()?.into_body().read_to_vec()?;
+        let request = format!("003cwant {new} thin-pack\n00000032have {old}\n0009done\n");
+        let post = agent.post(format!("{url}/git-upload-pack")).content_type("application/x-git-upload-pack-request");
+        let answer = post.send(request)?.into_body().read_to_vec()?;
+        ensure!(answer.windows(4).any(|bytes| bytes == b"PACK"), "git sent no pack");
+        Ok(())
     }
 
     /// Asks for basic authentication from now on.

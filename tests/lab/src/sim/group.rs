@@ -24,15 +24,16 @@ pub struct Group {
 }
 
 impl Group {
-    /// Machines that the status already counts are taken to be running and up to date.
-    pub fn new(kind: Kind, owner: &Value) -> Self {
+    /// Machines that the status already counts, or with `is_running` all, are taken to be running and up to date.
+    pub fn new(kind: Kind, owner: &Value, is_running: bool) -> Self {
         let name = text(&owner["metadata"]["name"]);
         let name = match kind {
             Kind::ControlPlane => CONTROL_PLANE,
             Kind::Etcd => ETCD,
             _ => name.strip_prefix(&format!("{}-", text(&owner["spec"]["clusterName"]))).unwrap_or(name),
         };
-        let running = owner["status"]["replicas"].as_u64().unwrap_or_default() as usize;
+        let counted = owner["status"]["replicas"].as_u64().unwrap_or_default() as usize;
+        let running = if is_running { replicas(owner) } else { counted };
         let machines = Machines::new(shape(kind, owner, None), running);
         Self { name: name.to_owned(), machines, next_step: Instant::now(), has_old_members: false, forced_at: None }
     }

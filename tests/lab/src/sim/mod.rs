@@ -107,6 +107,11 @@ impl Simulator {
         self.change(|controller| controller.pace = Some(per_machine));
     }
 
+    /// New groups have their machines at once, which takes half as many writes.
+    pub fn skip_provisioning(&self) {
+        self.change(|controller| controller.skips_provisioning = true);
+    }
+
     pub fn stall(&self, stall: Stall) {
         self.change(|controller| controller.stalls.push((stall, 0)));
     }

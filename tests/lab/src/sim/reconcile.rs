@@ -45,6 +45,8 @@ pub struct Controller {
     /// By the names of cluster and group.
     pub ledger: BTreeMap<(String, String), Tally>,
     pub stopped: bool,
+    /// A new group has its machines from the start.
+    pub skips_provisioning: bool,
     /// The most clusters that have been rolling at one moment.
     pub most_rolling: Vec<String>,
     kinds: Vec<Kind>,
@@ -88,8 +90,19 @@ fn owners_with(object: &Value, reference: Value) -> Value {
 
 impl Controller {
     pub fn new(api: Client, kinds: Vec<Kind>) -> Self {
-        let (stalls, ledger, sites, timers, most_rolling) = Default::default();
-        Self { store: Store::new(api), stalls, pace: None, ledger, stopped: false, most_rolling, kinds, sites, timers }
+        let (stalls, pace, ledger, stopped, skips_provisioning, most_rolling, sites, timers) = Default::default();
+        Self {
+            store: Store::new(api),
+            stalls,
+            pace,
+            ledger,
+            stopped,
+            skips_provisioning,
+            most_rolling,
+            kinds,
+            sites,
+            timers,
+        }
     }
 
     pub fn rolling(&self) -> Vec<String> {
@@ -278,7 +291,8 @@ impl Controller {
         limit: Reach,
     ) -> Result<&'site mut Group> {
         let (name, key) = (id(cluster), uid(owner).to_owned());
-        let new_group = || Group::new(kind, owner);
+        let is_running = self.skips_provisioning;
+        let new_group = || Group::new(kind, owner, is_running);
         let group = site.groups.entry(key.clone()).or_insert_with(new_group);
         group.aim(kind, owner);
         let mut found = Vec::new();

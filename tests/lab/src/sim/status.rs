@@ -78,7 +78,7 @@ pub fn control_plane(owner: &Value, machines: &Machines) -> Value {
 }
 
 pub fn finished_control_plane(owner: &Value) -> Value {
-    let target = Group::new(Kind::ControlPlane, owner).machines.target;
+    let target = Group::new(Kind::ControlPlane, owner, false).machines.target;
     control_plane(owner, &Machines::new(target, replicas(owner)))
 }
 

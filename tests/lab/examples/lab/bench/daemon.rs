@@ -1,16 +1,14 @@
 //! The life of one daemon on a mixed fleet: first sync, commits, hand edits, a restart, a fleet-wide change.
 
-use std::sync::mpsc::{Receiver, channel};
-use std::thread::{sleep, spawn};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use plumbline_lab::fleet::{self, Format, Mix};
-use plumbline_lab::{
-    Daemon, Lab, Options, Plumbline, Proxy, Repo, Request, Scratch, Simulator, Spec, User, wait_within,
-};
-use serde_json::{Value, json};
+use plumbline_lab::fleet::{self, CONTROL_PLANE, Format, Mix};
+use plumbline_lab::{Lab, Options, Proxy, Scratch, Simulator, User, wait_within};
+use serde_json::json;
 
+use super::run::{FLAGS, LONGEST_REACTION, Run, arrival, pool};
 use super::{Bench, TRIES, median, shapes};
 
 pub const FIRST_SYNC: &str = "first sync";
@@ -20,41 +18,9 @@ pub const MEMORY: &str = "peak memory";
 pub const RESTART: &str = "restart until at rest";
 pub const PLAN: &str = "`plan`";
 
-/// The daemon is at rest once it has been idle for this long.
-const QUIET: Duration = Duration::from_millis(1500);
-const LONGEST_STEP: Duration = Duration::from_secs(3600);
-const LONGEST_REACTION: Duration = Duration::from_secs(120);
+const BARE_FETCH: &str = "the git server's own time for a fetch";
 const STATUS_UPDATES_A_SECOND: u32 = 100;
 const STATUS_SECONDS: u32 = 5;
-const FLAGS: [&str; 3] = ["--bootstrap", "--poll-interval", "1h"];
-
-struct Run {
-    daemon: Daemon,
-    plumbline: Plumbline,
-    specs: Vec<Spec>,
-    /// A count for `md-0` that no cluster has had.
-    fresh_count: u32,
-    repo: Repo,
-    lab: Lab,
-}
-
-/// What the daemon did until it came to rest.
-struct Activity {
-    took: Duration,
-    requests: Vec<Request>,
-}
-
-impl Activity {
-    fn writes(&self) -> usize {
-        self.requests.iter().filter(|request| request.is_write()).count()
-    }
-}
-
-type PoolEvents = Receiver<(Instant, Value)>;
-
-fn pool(spec: &Spec) -> String {
-    format!("{}-md-0", spec.name)
-}
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
     let specs = fleet::generate(bench.clusters, bench.args.seed, Mix::Everything);
@@ -79,7 +45,7 @@ impl Run {
         self.commands(bench);
         self.reactions(bench)?;
         self.status_updates(bench)?;
-        bench.column.record(MEMORY, "MiB", self.daemon.usage("VmHWM").map(|kibibytes| kibibytes as f64 / 1024.0));
+        bench.column.record(MEMORY, "MiB", self.peak_memory());
         self.restart(bench)?;
         self.relist(bench)?;
         if bench.is_last_size() {
@@ -94,7 +60,7 @@ impl Run {
         wait_within(LONGEST_REACTION, "the first sync is under way", || stored(&self.lab).map(|count| count > 0))?;
         // A smaller fleet is synced before a commit can be made.
         if bench.clusters >= 1000 {
-            let commit = self.scale(bench.clusters - 1)?;
+            let commit = self.push_scaling(bench.clusters - 1)?;
             if stored(&self.lab)? < bench.clusters {
                 bench.column.milliseconds(&format!("{PUSH}, during the first sync"), self.poll_last_pool(&commit));
             }
@@ -108,6 +74,7 @@ impl Run {
     /// The simulator then stops, and takes no processor time from what follows.
     fn bring_up_machines(&self) -> Result<()> {
         let sim = Simulator::start(&self.lab.api);
+        sim.skip_provisioning();
         sim.settle()?;
         wait_within(LONGEST_REACTION * 5, "every cluster is Synced", || -> Result<_> {
             let synced = self.daemon.metrics()?.sum("plumbline_cluster_phase", &[("phase", "Synced")]);
@@ -129,9 +96,10 @@ impl Run {
 
     fn reactions(&mut self, bench: &mut Bench) -> Result<()> {
         let events = self.pool_events()?;
-        let (took, requests) = self.pushes(&events)?;
+        let (took, requests) = self.pushes(&events, Self::scale_in_turn)?;
         bench.column.milliseconds(PUSH, Ok(took));
         bench.column.count("requests for a one-cluster commit", requests);
+        bench.column.milliseconds(BARE_FETCH, self.bare_fetches());
         let (mut repairs, mut floors) = (Vec::new(), Vec::new());
         for name in self.specs.iter().take(TRIES).map(pool) {
             let declared = self.lab.api.get("MachineDeployment", &name)?["spec"]["replicas"].take();
@@ -146,38 +114,35 @@ impl Run {
             self.until_rest(|| Ok(start))?;
         }
         bench.column.milliseconds(REPAIR, Ok(median(repairs)));
-        bench.column.milliseconds("the servers' own time, patch to watch event", Ok(median(floors)));
+        bench.column.milliseconds("the API server's own time, patch to watch event", Ok(median(floors)));
+
+        let (took, _) = self.pushes(&events, Self::scale_by_overlay)?;
+        bench.column.milliseconds(&format!("{PUSH}, through an overlay"), Ok(took));
+        let (took, _) = self.pushes(&events, Self::scale_and_add_file)?;
+        bench.column.milliseconds(&format!("{PUSH}, with a new file among kustomizations"), Ok(took));
         Ok(())
     }
 
-    /// The median time from hook to watch event, and the most requests that one commit took.
-    fn pushes(&mut self, events: &PoolEvents) -> Result<(Duration, usize)> {
-        let (mut times, mut requests) = (Vec::new(), 0);
-        for turn in 0..TRIES {
-            let index = turn * self.specs.len() / TRIES;
-            let commit = self.scale(index)?;
-            let activity = self.until_rest(|| {
-                let start = self.hook(&commit)?;
-                times.push(arrival(events, &pool(&self.specs[index]), &json!(self.fresh_count))? - start);
-                Ok(start)
-            })?;
-            requests = requests.max(activity.requests.len());
-        }
-        Ok((median(times), requests))
+    fn bare_fetches(&self) -> Result<Duration> {
+        let (old, new) = (self.repo.git(&["rev-parse", "HEAD~"])?, self.repo.head()?);
+        let fetch = |_| {
+            let start = Instant::now();
+            self.repo.fetch_bare(&old, &new).map(|()| start.elapsed())
+        };
+        (0..TRIES).map(fetch).collect::<Result<_>>().map(median)
     }
 
-    /// Status changes that mean nothing to a rollout, as controllers write all day.
+    /// One control plane after another loses a machine's readiness, and has it back with the next update.
     fn status_updates(&self, bench: &mut Bench) -> Result<()> {
         let mut share = 0.0;
         let activity = self.until_rest(|| {
             let (start, used) = (Instant::now(), self.daemon.cpu_time()?);
-            for (turn, spec) in (0..STATUS_UPDATES_A_SECOND * STATUS_SECONDS).zip(self.specs.iter().cycle()) {
+            let each_twice = self.specs.iter().cycle().flat_map(|spec| [spec; 2]);
+            for (turn, spec) in (0..STATUS_UPDATES_A_SECOND * STATUS_SECONDS).zip(each_twice) {
                 sleep((Duration::from_secs(turn.into()) / STATUS_UPDATES_A_SECOND).saturating_sub(start.elapsed()));
-                self.lab.api.set_status(
-                    "KubeadmControlPlane",
-                    &spec.name,
-                    json!({"selector": format!("turn={turn}")}),
-                )?;
+                let machines = spec.machines().get(CONTROL_PLANE).and_then(|(count, _)| *count).unwrap_or(1);
+                let status = json!({"readyReplicas": machines - 1 + turn % 2});
+                self.lab.api.set_status("KubeadmControlPlane", &spec.name, status)?;
             }
             // By the nominal time, so that a server that cannot keep up does not flatter the figure.
             share = (self.daemon.cpu_time()? - used).as_secs_f64() / f64::from(STATUS_SECONDS);
@@ -192,10 +157,7 @@ impl Run {
         self.daemon.stop()?;
         // It needs the Lease, so it can only run now.
         bench.time("`sync`, nothing to do", &self.plumbline, &["sync", "--repo", &self.repo.url()]);
-        let (mark, start) = (self.lab.audit.mark()?, Instant::now());
-        self.daemon.restart()?;
-        let mut activity = self.until_rest(|| self.wait_ready().map(|()| start))?;
-        activity.requests = self.lab.audit.requests(mark)?;
+        let activity = self.start_again()?;
         bench.column.milliseconds(RESTART, Ok(activity.took));
         bench.column.count("writes after a restart", activity.writes());
         Ok(())
@@ -208,21 +170,26 @@ impl Run {
         let stand_in = self.plumbline.clone().kubeconfig(&proxy.kubeconfig).daemon(&self.repo.url(), &FLAGS)?;
         let original = std::mem::replace(&mut self.daemon, stand_in);
         self.until_rest(|| self.wait_ready().map(|()| Instant::now()))?;
-        let commit = self.scale(bench.clusters - 1)?;
+        let commit = self.push_scaling(bench.clusters - 1)?;
         proxy.expire_watches();
         bench.column.milliseconds(&format!("{PUSH}, during a relist"), self.poll_last_pool(&commit));
         self.daemon.stop()?;
         self.daemon = original;
-        self.daemon.restart()?;
-        self.until_rest(|| self.wait_ready().map(|()| Instant::now())).map(drop)
+        self.start_again().map(drop)
     }
 
     fn large_repository(&mut self, bench: &mut Bench) -> Result<()> {
         let (commits, megabytes) = (bench.args.history, bench.args.unrelated);
         let commit = shapes::bloat(&self.repo, commits, megabytes)?;
         self.until_rest(|| self.deliver(&commit))?;
-        let (took, _) = self.pushes(&self.pool_events()?)?;
-        bench.column.milliseconds(&format!("{PUSH}, beside {commits} commits and {megabytes} MB"), Ok(took));
+        let (took, _) = self.pushes(&self.pool_events()?, Self::scale_in_turn)?;
+        let beside = format!("beside {commits} commits and {megabytes} MB");
+        bench.column.milliseconds(&format!("{PUSH}, {beside}"), Ok(took));
+        bench.column.milliseconds(&format!("{BARE_FETCH}, {beside}"), self.bare_fetches());
+        bench.column.record(&format!("{MEMORY}, while cloning those"), "MiB", self.peak_memory());
+        self.daemon.stop()?;
+        bench.column.milliseconds(&format!("{RESTART}, {beside}"), self.start_again().map(|activity| activity.took));
+        bench.column.record(&format!("{MEMORY} in that restart"), "MiB", self.peak_memory());
         Ok(())
     }
 
@@ -237,81 +204,5 @@ impl Run {
         bench.column.milliseconds("every Release changed: hook until all are held", Ok(activity.took));
         bench.time_once("`approve --all`", &self.plumbline, &["approve", "--all", "--yes"]);
         Ok(())
-    }
-
-    /// Pushes a new count for one cluster's pool. The daemon does not know yet.
-    fn scale(&mut self, index: usize) -> Result<String> {
-        self.fresh_count += 1;
-        self.specs[index] = self.specs[index].count("md-0", self.fresh_count);
-        self.repo.write_all(&self.specs[index].files())?;
-        self.repo.push("Scale a pool")
-    }
-
-    /// Times a commit to the last cluster by reading its pool, since a watch would drown in a busy fleet's events.
-    fn poll_last_pool(&self, commit: &str) -> Result<Duration> {
-        let index = self.specs.len() - 1;
-        let start = self.hook(commit)?;
-        wait_within(LONGEST_STEP, "the commit is applied", || {
-            let pool = self.lab.api.get("MachineDeployment", &pool(&self.specs[index]));
-            pool.map(|pool| pool["spec"]["replicas"] == self.fresh_count)
-        })?;
-        Ok(start.elapsed())
-    }
-
-    /// Gives the moment before the hook was sent.
-    fn hook(&self, commit: &str) -> Result<Instant> {
-        let start = Instant::now();
-        let status = self.daemon.hook(commit)?;
-        ensure!(status < 300, "the push hook was answered with {status}");
-        Ok(start)
-    }
-
-    /// Sends the hook, and waits for a fetch that may be long.
-    fn deliver(&self, commit: &str) -> Result<Instant> {
-        let start = self.hook(commit)?;
-        wait_within(LONGEST_REACTION * 5, "the commit is fetched", || self.daemon.has_fetched(commit))?;
-        Ok(start)
-    }
-
-    fn wait_ready(&self) -> Result<()> {
-        wait_within(LONGEST_REACTION * 5, "the daemon is ready", || self.daemon.is_ready())
-    }
-
-    fn pool_events(&self) -> Result<PoolEvents> {
-        let (watch, (sender, receiver)) = (self.lab.api.watch("MachineDeployment")?, channel());
-        spawn(move || {
-            watch.map(|mut event| (Instant::now(), event["object"].take())).try_for_each(|event| sender.send(event))
-        });
-        Ok(receiver)
-    }
-
-    /// Runs `cause`, which gives the moment to count from, and follows the daemon to its last request or computation.
-    fn until_rest(&self, cause: impl FnOnce() -> Result<Instant>) -> Result<Activity> {
-        let mut mark = self.lab.audit.mark()?;
-        let start = cause()?;
-        let (mut last, mut used, mut requests) = (Instant::now(), self.daemon.cpu_time()?, Vec::new());
-        while last.elapsed() < QUIET.max((last - start) / 20) {
-            ensure!(start.elapsed() < LONGEST_STEP, "the daemon does not come to rest");
-            let now = Instant::now();
-            let new = self.lab.audit.drain(&mut mark)?;
-            let before = std::mem::replace(&mut used, self.daemon.cpu_time()?);
-            if !new.is_empty() || (used > before && self.daemon.is_busy()) {
-                last = now;
-            }
-            requests.extend(new);
-            sleep((start.elapsed() / 50).clamp(Duration::from_millis(10), Duration::from_millis(200)));
-        }
-        Ok(Activity { took: last - start, requests })
-    }
-}
-
-/// When a watch showed the pool with this count.
-fn arrival(events: &PoolEvents, pool: &str, count: &Value) -> Result<Instant> {
-    loop {
-        let (at, object) =
-            events.recv_timeout(LONGEST_REACTION).with_context(|| format!("{pool} never got {count}"))?;
-        if object["metadata"]["name"] == pool && object["spec"]["replicas"] == *count {
-            return Ok(at);
-        }
     }
 }

@@ -4,6 +4,7 @@ mod chart;
 mod commands;
 mod daemon;
 mod report;
+mod run;
 mod shapes;
 
 use std::fs;

@@ -14,6 +14,7 @@ pub const MILLISECONDS: &str = "ms";
 pub struct Report {
     plumbline: String,
     kubernetes: String,
+    etcd: String,
     processor: String,
     cores: usize,
     seed: u64,
@@ -42,6 +43,7 @@ impl Report {
         Ok(Self {
             plumbline: run(plumbline.command()?.arg("--version"))?.trim().to_owned(),
             kubernetes: run(command("kube-apiserver")?.arg("--version"))?.trim().to_owned(),
+            etcd: run(command("etcd")?.arg("--version"))?.lines().next().unwrap_or_default().replace(" Version:", ""),
             processor: model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned(),
             cores: std::thread::available_parallelism()?.get(),
             seed,
@@ -59,11 +61,11 @@ impl Report {
     }
 
     pub fn markdown(&self) -> String {
-        let (Self { plumbline, kubernetes, processor, cores, seed, .. }, sizes) = (self, self.sizes());
+        let (Self { plumbline, kubernetes, etcd, processor, cores, seed, .. }, sizes) = (self, self.sizes());
         let row = |first: &str, cell: &dyn Fn(&usize) -> String| {
             format!("| {first} | {} |\n", sizes.iter().map(cell).collect::<Vec<_>>().join(" | "))
         };
-        let mut text = format!("{plumbline}, {kubernetes}, seed {seed}, on {cores} cores of {processor}.\n\n");
+        let mut text = format!("{plumbline}, {kubernetes}, {etcd}, seed {seed}, on {cores} cores of {processor}.\n\n");
         text += &row("Clusters", &usize::to_string);
         text += &row("---", &|_| "---:".to_owned());
         for measure in &self.measures {
