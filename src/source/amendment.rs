@@ -1,10 +1,7 @@
 //! What a commit changes in a layout, found from its edits alone. Only a commit that may change which files count
 //! needs a survey of the whole tree.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     files::{self, Edit, Entry, Files, Id, Kind},
@@ -19,8 +16,6 @@ pub struct Amendment {
     pub yields: BTreeMap<String, Option<Yield>>,
     /// The blobs that were rewritten.
     pub outdated: Vec<Id>,
-    /// The rewritten kustomizations, with their old and new blobs.
-    parsed: Vec<(Id, Id, Arc<Kustomization>)>,
 }
 
 impl Amendment {
@@ -35,11 +30,10 @@ impl Amendment {
                 return Ok(None);
             }
             match edit.old.zip(edit.new) {
+                Some(both) if layout::is_kustomization(path) && !keeps_shape(layout, files, path, both)? => {
+                    return Ok(None);
+                }
                 Some((old, new)) => {
-                    if layout::is_kustomization(path) {
-                        let Some(parsed) = same_shape(layout, files, path, (old, new))? else { return Ok(None) };
-                        amendment.parsed.push((old.id, new.id, parsed));
-                    }
                     amendment.outdated.push(old.id);
                     rewritten.insert(path, new);
                 }
@@ -67,10 +61,6 @@ impl Amendment {
     }
 
     pub fn apply(self, layout: &mut Layout) {
-        for (old, new, parsed) in self.parsed {
-            layout.parsed.remove(&old);
-            layout.parsed.insert(new, parsed);
-        }
         for (path, item) in self.yields {
             match item {
                 Some(item) => layout.yields.insert(path, item),
@@ -80,24 +70,17 @@ impl Amendment {
     }
 }
 
-/// The rewritten kustomization, if it names the same files as before.
-fn same_shape(
-    layout: &Layout,
-    files: &dyn Files,
-    path: &str,
-    (old, new): (Entry, Entry),
-) -> anyhow::Result<Option<Arc<Kustomization>>> {
+/// Whether a rewritten kustomization names the same files as before, to the same end.
+fn keeps_shape(layout: &Layout, files: &dyn Files, path: &str, (old, new): (Entry, Entry)) -> anyhow::Result<bool> {
+    let parse = |entry| anyhow::Ok(files.read(path, entry)?.ok().map(|content| Kustomization::parse(&content)));
     // A problem names its line, which may have moved.
-    let Some(old) = layout.parsed.get(&old.id).filter(|_| layout.broken.is_empty()) else { return Ok(None) };
-    let new = files.read(path, new)?.ok().map(|content| Arc::new(Kustomization::parse(&content)));
-    Ok(new.filter(|new| new == old))
+    Ok(layout.broken.is_empty() && parse(old)?.zip(parse(new)?).is_some_and(|(old, new)| old == new))
 }
 
 /// Whether no kustomization has a say in a file that comes or goes.
 fn is_loose(layout: &Layout, filter: &Filter, path: &str) -> bool {
     let may_count = filter.reaches(path) && filter::is_document(path) || layout.yields.contains_key(path);
-    layout.broken.is_empty()
-        && !layout::is_kustomization(path)
-        && !layout.builds_of.contains_key(path)
-        && (layout.parsed.is_empty() || !may_count)
+    let is_input = layout::is_kustomization(path) || layout.builds_of.contains_key(path);
+    let may_be_listed = layout.has_kustomizations && may_count;
+    layout.broken.is_empty() && !is_input && !may_be_listed
 }

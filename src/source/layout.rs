@@ -42,8 +42,9 @@ pub struct Layout {
     pub structural: HashSet<String>,
     /// For each file that kustomize opens, the kustomizations that are built from it.
     pub builds_of: HashMap<String, Vec<Arc<str>>>,
-    /// Kustomizations by blob.
-    pub parsed: HashMap<Id, Arc<Kustomization>>,
+    pub has_kustomizations: bool,
+    /// Kustomizations by blob, for the next survey.
+    parsed: HashMap<Id, Arc<Kustomization>>,
     /// The files and folders of kustomizations that cannot be read.
     pub broken: HashMap<String, Problem>,
 }
@@ -199,6 +200,7 @@ impl Survey<'_> {
             present.extend(self.files.entry(&path)?.map(|_| path));
         }
         let Some(path) = present.pop() else { return Ok(None) };
+        self.layout.has_kustomizations = true;
         let faulty =
             |why: &str| Arc::new(Kustomization { fault: Some(Problem::in_file("", why)), ..Default::default() });
         let mut own_files = Vec::new();

@@ -243,6 +243,18 @@ fn a_file_that_the_kustomization_does_not_list_stays_out_whatever_came_before() 
 }
 
 #[test]
+fn a_new_file_beside_a_kustomization_that_cannot_be_read_is_not_loose() -> Result<()> {
+    let repo = repo_with(&[("a/kustomization.yaml", "resources: []"), ("a/kustomization.yml", "resources: []")])?;
+    let mut follower = Follower::new(&text(&repo.path()), &["--include=*.prod.yaml"])?;
+    follower.fetch()?;
+    repo.write("a/x.prod.yaml", "x: 1")?;
+    repo.commit("add")?;
+    assert_eq!(follower.fetch()?, ["a/kustomization.yml"]);
+    assert!(follower.file("a/kustomization.yml").contains("more than one kustomization file"));
+    Ok(())
+}
+
+#[test]
 fn following_random_commits_gives_what_a_fresh_read_gives() -> Result<()> {
     let (repo, mut random) = (repo_with(&[("f/keep.txt", "")])?, fastrand::Rng::with_seed(7));
     let (origin, flags) = (text(&repo.path()), ["--path=f", "--exclude=y.yaml"]);

@@ -83,6 +83,7 @@ fn following_random_edits_of_overlays_gives_what_a_fresh_read_gives() -> Result<
     let origin = text(&repo.path());
     let mut follower = Follower::new(&origin, &[])?;
     let readable = |files: &Seen| Seen::from_iter(files.clone().into_iter().filter(|(_, text)| !text.starts_with('!')));
+    let mut builds = std::collections::BTreeSet::new();
     for step in 0..120 {
         for (path, texts) in forms {
             match random.u8(..40) {
@@ -98,7 +99,9 @@ fn following_random_edits_of_overlays_gives_what_a_fresh_read_gives() -> Result<
         fresh.fetch()?;
         assert_eq!(readable(&follower.files), readable(&fresh.files), "step {step}");
         assert!(fresh.files.iter().all(|(path, text)| follower.files.get(path) == Some(text)), "step {step}");
+        builds.extend(readable(&fresh.files).remove("b/kustomization.yaml"));
     }
+    assert!(builds.len() > 20, "only {} different builds succeeded", builds.len());
     Ok(())
 }
 
