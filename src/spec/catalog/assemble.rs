@@ -67,7 +67,7 @@ impl<'a> Assembly<'a> {
         let index = self.view.index;
         self.view.get(entry.tag);
         entry.document.fingerprint().hash(&mut self.substance);
-        index.all(entry.tag).iter().any(|each| each.document.is_sensitive()).hash(&mut self.substance);
+        index.is_sensitive(entry.tag).hash(&mut self.substance);
         self.unit.problems.extend(entry.problems().chain(index.conflict(entry.tag)).cloned());
         self.stop_for(index.stale(entry.tag));
     }

@@ -73,10 +73,38 @@ impl Pairs {
 /// The entries with one key, by file and line, stale ones last. The first one counts.
 #[derive(Default)]
 struct Declarations {
-    entries: Vec<Arc<Entry>>,
+    entries: Box<[Arc<Entry>]>,
     topics: Box<[Tag]>,
     /// The first entry that differs from the one that counts.
     conflict: Option<Box<Problem>>,
+    /// One of them was decrypted.
+    is_sensitive: bool,
+}
+
+impl Declarations {
+    fn of(mut entries: Box<[Arc<Entry>]>) -> Option<Self> {
+        entries.sort_by(|a, b| order(a).cmp(&order(b)));
+        let (first, others) = entries.split_first()?;
+        let conflict = others.iter().find(|other| other.stale.is_none() && !first.equals(other)).map(|other| {
+            let message = format!("{} is also at {}, with other content", other.key, first.place());
+            Box::new(other.document.problem_at("/metadata/name", message))
+        });
+        let mut topics: Vec<_> = entries.iter().flat_map(|entry| entry.topics()).collect();
+        topics.sort_unstable();
+        topics.dedup();
+        let is_sensitive = entries.iter().any(|entry| entry.document.is_sensitive());
+        Some(Self { entries, topics: topics.into(), conflict, is_sensitive })
+    }
+
+    /// Whether only equal copies have come or gone. Every cluster's file may repeat one document, and an edit of one
+    /// file must not concern them all.
+    fn counts_as(&self, other: &Self) -> bool {
+        let is_sound = |it: &Self| it.conflict.is_none() && it.entries.last().is_some_and(|last| last.stale.is_none());
+        self.entries.first().map(Arc::as_ptr) == other.entries.first().map(Arc::as_ptr)
+            && is_sound(self)
+            && is_sound(other)
+            && (self.is_sensitive, &self.topics) == (other.is_sensitive, &other.topics)
+    }
 }
 
 #[derive(Default)]
@@ -127,25 +155,19 @@ impl Index {
     }
 
     fn redeclare(&mut self, tag: Tag, gone: &[Arc<Entry>], come: &[Arc<Entry>], touched: &mut Vec<Tag>) {
-        let Declarations { mut entries, topics: before, .. } = self.declarations.remove(&tag).unwrap_or_default();
+        let before = self.declarations.remove(&tag).unwrap_or_default();
         let gone: BTreeSet<_> = gone.iter().map(Arc::as_ptr).collect();
-        entries.retain(|entry| !gone.contains(&Arc::as_ptr(entry)));
-        entries.reserve_exact(come.len());
-        entries.extend_from_slice(come);
-        entries.sort_by(|a, b| order(a).cmp(&order(b)));
-        let mut topics: Vec<_> = entries.iter().flat_map(|entry| entry.topics()).collect();
-        topics.sort_unstable();
-        topics.dedup();
-        self.listed.replace(&before, &topics, tag);
-        touched.extend(before.iter().chain(&topics).chain([&tag]));
+        let kept = before.entries.iter().filter(|entry| !gone.contains(&Arc::as_ptr(entry)));
+        let after = Declarations::of(Box::from_iter(kept.chain(come).cloned()));
+        let topics = after.as_ref().map_or(&[][..], |after| &after.topics);
+        self.listed.replace(&before.topics, topics, tag);
+        if !after.as_ref().is_some_and(|after| after.counts_as(&before)) {
+            touched.extend(before.topics.iter().chain(topics).chain([&tag]));
+        }
         self.conflicts.remove(&tag);
-        if let [first, others @ ..] = &entries[..] {
-            let conflict = others.iter().find(|other| other.stale.is_none() && !first.equals(other)).map(|other| {
-                let message = format!("{} is also at {}, with other content", other.key, first.place());
-                Box::new(other.document.problem_at("/metadata/name", message))
-            });
-            self.conflicts.extend(conflict.is_some().then_some(tag));
-            self.declarations.insert(tag, Declarations { entries, topics: topics.into(), conflict });
+        if let Some(after) = after {
+            self.conflicts.extend(after.conflict.is_some().then_some(tag));
+            self.declarations.insert(tag, after);
         }
     }
 
@@ -160,6 +182,10 @@ impl Index {
 
     pub fn conflict(&self, tag: Tag) -> Option<&Problem> {
         self.declarations.get(&tag)?.conflict.as_deref()
+    }
+
+    pub fn is_sensitive(&self, tag: Tag) -> bool {
+        self.declarations.get(&tag).is_some_and(|declarations| declarations.is_sensitive)
     }
 
     /// In no particular order.

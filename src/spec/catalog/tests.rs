@@ -205,6 +205,16 @@ fn a_document_given_twice_counts_once_if_equal() {
 }
 
 #[test]
+fn an_edit_beside_a_document_that_every_file_repeats_concerns_one_cluster() {
+    let file = |name: &str, host: &str| {
+        text(&format!("{name}.yaml"), plain(name, host) + &pool(name, "big") + &template("big", "one"))
+    };
+    let mut catalog = load(vec![file("a", "10.0.0.1"), file("b", "10.0.0.2"), file("c", "10.0.0.3")]);
+    let Invalidated { units, moved, .. } = catalog.apply(vec![file("b", "10.0.0.9")]);
+    assert_eq!((names(&units), moved), ("b".to_owned(), vec![]));
+}
+
+#[test]
 fn two_clusters_share_no_name_endpoint_or_generated_object() {
     let first = text("a.yaml", eksa("aa", "b-c", "10.0.0.1", "1.33"));
     let rivals = [
