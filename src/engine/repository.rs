@@ -58,21 +58,8 @@ impl Repository {
             let waker = waker.clone();
             source.watch(move || waker.wake())?;
         }
-        std::thread::Builder::new().name("git".into()).spawn(move || {
-            let poll = poll.unwrap_or(Duration::MAX);
-            let mut backoff = Backoff::new(poll.min(Duration::from_secs(1)), poll);
-            let mut pause = poll;
-            while woken.recv_timeout(pause) != Err(blocking::RecvTimeoutError::Disconnected) {
-                let fetched = Fetched { began: Instant::now(), result: source.fetch() };
-                if fetched.result.is_ok() {
-                    backoff.reset();
-                }
-                pause = if fetched.result.is_ok() { poll } else { backoff.failed() };
-                if sender.send(fetched).is_err() {
-                    return;
-                }
-            }
-        })?;
+        let poll = poll.unwrap_or(Duration::MAX);
+        std::thread::Builder::new().name("git".into()).spawn(move || keep_fetching(source, poll, &woken, &sender))?;
         Ok(Self {
             catalog: Catalog::new(options),
             commit: Commit::default(),
@@ -140,6 +127,32 @@ impl Repository {
         match self.catalog.fleet() {
             FleetState::Present(fleet) => fleet.max_rolling(),
             FleetState::Absent | FleetState::Unreadable => MaxRolling::default(),
+        }
+    }
+}
+
+fn keep_fetching(
+    mut source: Source,
+    poll: Duration,
+    woken: &blocking::Receiver<()>,
+    sender: &mpsc::UnboundedSender<Fetched>,
+) {
+    let (ancestry, mut tip) = (source.ancestry(), String::new());
+    let (mut backoff, mut pause) = (Backoff::new(poll.min(Duration::from_secs(1)), poll), poll);
+    while woken.recv_timeout(pause) != Err(blocking::RecvTimeoutError::Disconnected) {
+        let fetched = Fetched { began: Instant::now(), result: source.fetch() };
+        let is_quiet = matches!(fetched.result, Ok(None));
+        if let Ok(update) = &fetched.result {
+            update.iter().for_each(|update| tip.clone_from(&update.commit.revision));
+            backoff.reset();
+        }
+        pause = if fetched.result.is_ok() { poll } else { backoff.failed() };
+        if sender.send(fetched).is_err() {
+            return;
+        }
+        // Else the first disruptive commit would stop the engine for as long as it takes to read the history.
+        while is_quiet && !pause.is_zero() && ancestry.read_ahead(&tip) {
+            pause = if woken.try_recv().is_ok() { Duration::ZERO } else { pause };
         }
     }
 }

@@ -16,9 +16,11 @@ use super::parse_id;
 
 const MAX_WALKS: usize = 4;
 const MAX_STRANGERS: usize = 10_000;
+/// Few enough that a fetch or a question hardly waits for them.
+const COMMITS_AT_A_TIME: usize = 500;
 
-/// A fleet asks about thousands of revisions behind one tip, so the history is walked once, only as far as the
-/// questions reach, and a newer tip takes over the walk of the one before.
+/// A fleet asks about thousands of revisions behind one tip, so the history is walked once, in spare time or as far as
+/// the questions reach, and a newer tip takes over the walk of the one before.
 #[derive(Clone)]
 pub struct Ancestry(Arc<Shared>);
 
@@ -57,18 +59,43 @@ impl Ancestry {
         })
     }
 
+    /// Reads some more of the history behind `tip`, so that a later question need not. Returns whether any is left.
+    pub fn read_ahead(&self, tip: &str) -> bool {
+        let Some(tip) = parse_id(tip) else { return false };
+        let mut walks = self.0.walks.lock();
+        if walks.iter().any(|walk| walk.tip == tip && walk.ahead.is_empty()) {
+            return false;
+        }
+        let read = self.resume(&mut walks, tip, |walk, repository| {
+            (0..COMMITS_AT_A_TIME).try_for_each(|_| walk.step(repository))?;
+            Ok(!walk.ahead.is_empty())
+        });
+        // A question will meet the same fault, and report it.
+        read.unwrap_or(false)
+    }
+
     fn search(&self, tip: Oid, revision: Oid) -> Result<bool, git2::Error> {
         let mut walks = self.0.walks.lock();
-        let known = walks.iter().position(|walk| walk.tip == tip);
-        if let Some(answer) = known.and_then(|at| walks.get(at)?.answer(revision)) {
-            return Ok(answer);
+        match walks.iter().find(|walk| walk.tip == tip).and_then(|walk| walk.answer(revision)) {
+            Some(answer) => Ok(answer),
+            None => self.resume(&mut walks, tip, |walk, repository| walk.reach(repository, revision)),
         }
+    }
+
+    /// Gives the walk behind `tip` to `work`. False if the repository lacks the tip.
+    fn resume(
+        &self,
+        walks: &mut Vec<Walk>,
+        tip: Oid,
+        work: impl FnOnce(&mut Walk, &Repository) -> Result<bool, git2::Error>,
+    ) -> Result<bool, git2::Error> {
         let repository = Repository::open(&self.0.path)?;
         if tip.object_format() != repository.object_format() || !repository.odb()?.exists(tip) {
             return Ok(false);
         }
         let is_behind = |walk: &Walk| repository.graph_descendant_of(tip, walk.tip).unwrap_or(false);
-        let mut walk = match known.or_else(|| walks.iter().position(is_behind)) {
+        let mut walk = match walks.iter().position(|walk| walk.tip == tip).or_else(|| walks.iter().position(is_behind))
+        {
             Some(at) => walks.remove(at),
             None => Walk { tip, seen: HashSet::new(), ahead: VecDeque::new(), strangers: HashSet::new() },
         };
@@ -77,10 +104,10 @@ impl Ancestry {
             walk.ahead.push_front(tip);
             walk.strangers.clear();
         }
-        let found = walk.reach(&repository, revision)?;
+        let result = work(&mut walk, &repository)?;
         walks.insert(0, walk);
         walks.truncate(MAX_WALKS);
-        Ok(found)
+        Ok(result)
     }
 
     pub(super) fn met_damage(&self) -> bool {
@@ -106,16 +133,21 @@ impl Walk {
             self.strangers.extend((self.strangers.len() < MAX_STRANGERS).then(|| key(revision)));
             return Ok(false);
         }
-        while !self.seen.contains(&key(revision)) {
-            let Some(next) = self.ahead.pop_front() else { return Ok(false) };
-            match repository.find_commit(next) {
-                Ok(commit) => self.ahead.extend(commit.parent_ids().filter(|parent| self.seen.insert(key(*parent)))),
-                // The edge of a shallow repository.
-                Err(error) if error.code() == ErrorCode::NotFound => {}
-                Err(error) => return Err(error),
-            }
+        while self.answer(revision).is_none() {
+            self.step(repository)?;
         }
-        Ok(true)
+        Ok(self.seen.contains(&key(revision)))
+    }
+
+    fn step(&mut self, repository: &Repository) -> Result<(), git2::Error> {
+        let Some(next) = self.ahead.pop_front() else { return Ok(()) };
+        match repository.find_commit(next) {
+            Ok(commit) => self.ahead.extend(commit.parent_ids().filter(|parent| self.seen.insert(key(*parent)))),
+            // The edge of a shallow repository.
+            Err(error) if error.code() == ErrorCode::NotFound => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 }
 

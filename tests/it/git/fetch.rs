@@ -109,6 +109,7 @@ fn g1_rewritten_history_is_followed_and_told_apart() -> Result<()> {
     repo.git(&["merge", "--strategy=ours", "--no-edit", &second])?;
     let merged = repo.push("merged")?;
     follower.fetch()?;
+    assert!(!ancestry.read_ahead(&merged), "a short history is read at once");
     assert!([&first, &second, &amended].iter().all(|revision| ancestry.contains(&merged, revision)));
     assert!(!ancestry.contains(&merged, &"1".repeat(40)) && !ancestry.contains(&merged, ""));
 
