@@ -90,14 +90,15 @@ impl Reader {
     async fn with_parts(&mut self, cluster: Value) -> anyhow::Result<Vec<Value>> {
         let root = ObjectKey::of(&cluster).context("the Cluster has no name")?;
         let mut queue = VecDeque::from([cluster]);
+        let (mut seen, mut objects) = (BTreeSet::new(), Vec::new());
         for kind in MEMBER_KINDS {
-            // Cluster API sets the label from `spec.clusterName`, but may not have yet.
-            for selector in [format!("{CLUSTER_NAME_LABEL}={}", root.name), format!("!{CLUSTER_NAME_LABEL}")] {
+            // Cluster API sets the label from `spec.clusterName`, but may do so only between these two lists.
+            for selector in [format!("!{CLUSTER_NAME_LABEL}"), format!("{CLUSTER_NAME_LABEL}={}", root.name)] {
                 let found = self.list(kind, Some(&root.namespace), ListParams::default().labels(&selector)).await?;
-                queue.extend(found.into_iter().filter(|member| member["spec"]["clusterName"] == root.name));
+                let members = found.into_iter().filter(|member| member["spec"]["clusterName"] == root.name);
+                queue.extend(members.filter(|member| ObjectKey::of(member).is_some_and(|key| seen.insert(key))));
             }
         }
-        let (mut seen, mut objects) = (BTreeSet::new(), Vec::new());
         while let Some(object) = queue.pop_front() {
             let Some(key) = ObjectKey::of(&object).filter(|_| clean::is_declared(&object)) else { continue };
             let parts = kinds::references(&key, &object).into_iter().filter(|target| kinds::is_part(&key, target));
