@@ -68,9 +68,14 @@ impl Engine<'_> {
         if situation.outgrows_schema && state.setback.is_none() {
             state.recheck_at = Some(Instant::now() + Duration::from_secs(20));
         }
-        state.is_at_rest = status.phase == Phase::Synced
-            && plan.steps.is_empty()
-            && situation.gates.is_empty()
+        let ignores_readiness = |verdict: &Verdict| match verdict {
+            Verdict::Go => false,
+            Verdict::Wait(hold) => !plan::is_order(hold.reason),
+            Verdict::Skip => true,
+        };
+        state.is_at_rest = matches!(status.phase, Phase::Synced | Phase::Held | Phase::Drifted | Phase::Paused)
+            && status.rollout.is_none()
+            && admission.gates.iter().all(ignores_readiness)
             && situation.groups.iter().all(|group| group.progress.done);
         let holds = |reason| {
             admission.gates.iter().any(|verdict| matches!(verdict, Verdict::Wait(hold) if hold.reason == reason))

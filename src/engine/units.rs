@@ -29,8 +29,8 @@ pub struct UnitState {
     pub job: Option<Priority>,
     /// It has been assessed since a commit last changed it.
     pub is_settled: bool,
-    /// Its last pass found every machine ready, and nothing to write or wait for. Machines that then fail and recover
-    /// change no plan.
+    /// Its last pass found every machine ready, and nothing under way or about to start. Machines that then fail and
+    /// recover change no plan.
     pub is_at_rest: bool,
     pub commit_at: Option<Instant>,
     pub setback: Option<Setback>,

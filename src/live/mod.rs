@@ -5,6 +5,7 @@ mod cache;
 pub mod connect;
 mod discovery;
 pub mod lease;
+mod list;
 mod openapi;
 mod page;
 mod token;

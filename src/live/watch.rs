@@ -10,11 +10,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::api::{Api, ApiError, decode, escape};
-use super::page;
+use super::list::Trust;
 use crate::model::ObjectType;
 use crate::source::Backoff;
 
-const PAGE: usize = 500;
 /// The server ends each watch after this long, which proves the connection. Bookmarks cannot: a quiet type gets none.
 const WATCH_SECONDS: std::ops::Range<u64> = 90..150;
 const GRACE: Duration = Duration::from_secs(15);
@@ -42,8 +41,7 @@ pub struct Follower<T> {
     pub convert: Arc<dyn Fn(Value) -> Option<T> + Send + Sync>,
     /// Asks for a routine list. `None` to list once and not watch.
     pub relists: Option<watch::Receiver<()>>,
-    /// The first list may come from the server's cache, which costs it far less than etcd and lags no more than a
-    /// watch does. A later one never does: it is the cache that may have gone wrong.
+    /// The first list may be as far behind as a watch can be.
     pub may_lag: bool,
 }
 
@@ -57,11 +55,11 @@ impl<T: Send + 'static> Follower<T> {
     pub async fn run(mut self, tell: impl Fn(Update<T>) + Sync) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
         let (mut relists, mut is_routine) = (self.relists.take(), false);
+        let mut trust = if self.may_lag { Trust::Cache } else { Trust::CacheIfCurrent };
         loop {
             relists.iter_mut().for_each(watch::Receiver::mark_unchanged);
             tell(Update::Listing { is_routine });
-            let may_lag = std::mem::take(&mut self.may_lag);
-            let version = match self.list(may_lag).await {
+            let version = match self.list(std::mem::replace(&mut trust, Trust::Nothing)).await {
                 Ok((objects, version)) => {
                     tell(Update::Listed { objects, version: version.parse().unwrap_or(0) });
                     Some(version)
@@ -85,34 +83,6 @@ impl<T: Send + 'static> Follower<T> {
                 tell(Update::Listing { is_routine });
             }
             sleep(backoff.failed()).await;
-        }
-    }
-
-    async fn list(&self, may_lag: bool) -> Result<(Vec<T>, String), ApiError> {
-        let (mut all, mut position) =
-            (Vec::new(), if may_lag { "resourceVersion=0".to_owned() } else { String::new() });
-        loop {
-            let body = self
-                .api
-                .stream("list", &format!("{}?limit={PAGE}&{position}&{}", self.collection, self.selector))
-                .await?;
-            let (convert, object_type) = (self.convert.clone(), self.object_type.clone());
-            let read = tokio::task::spawn_blocking(move || {
-                let mut objects = Vec::new();
-                let metadata = page::read(body, &mut |mut object| {
-                    // The items of a built-in type's list lack these.
-                    object.insert("apiVersion".into(), object_type.api_version.as_str().into());
-                    object.insert("kind".into(), object_type.kind.as_str().into());
-                    objects.extend(convert(object.into()));
-                })?;
-                Ok((objects, metadata))
-            });
-            let (objects, metadata) = read.await.map_err(ApiError::unanswered)??;
-            all.extend(objects);
-            match metadata["continue"].as_str().filter(|token| !token.is_empty()) {
-                Some(token) => position = format!("continue={}", escape(token)),
-                None => return Ok((all, metadata["resourceVersion"].as_str().unwrap_or_default().to_owned())),
-            }
         }
     }
 

@@ -31,7 +31,7 @@ mod tests;
 mod versions;
 mod world;
 
-pub use admit::{Admission, Circumstances, Verdict, admit};
+pub use admit::{Admission, Circumstances, Verdict, admit, is_order};
 pub use assess::{assess, assess_stalled};
 pub use custody::is_custodian;
 pub use guest::{GuestState, with_derived};

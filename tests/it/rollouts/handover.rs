@@ -71,6 +71,25 @@ fn from_flux() {
 }
 
 #[test]
+fn a_helm_release_holds_its_cluster_until_it_is_suspended() {
+    let spec = Spec::plain("edge-1");
+    let mut fleet = Scenario::new([&spec]);
+    let release =
+        |suspend| object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "charts/edge", json!({"suspend": suspend}));
+    install(&fleet, &release(false));
+    let labels = json!({"helm.toolkit.fluxcd.io/name": "edge", "helm.toolkit.fluxcd.io/namespace": "charts"});
+    fleet.apply_as("helm-controller", &marked(spec.documents(), json!({"labels": labels})));
+    fleet.mark();
+    fleet.start(&[]);
+    fleet.wait_hold("edge-1", "ManagedElsewhere");
+    assert_eq!(fleet.writes(), NOTHING);
+
+    fleet.api.apply(&release(true)).unwrap();
+    fleet.wait_phase("edge-1", "Synced");
+    assert_eq!(fleet.spec_writes(), NOTHING);
+}
+
+#[test]
 fn from_argo_cd() {
     let spec = Spec::plain("edge-1");
     let fleet = Scenario::new([&spec]);

@@ -69,6 +69,42 @@ fn machines_that_fail_and_recover_cost_nothing_until_a_change_waits_for_them() {
     assert_eq!(fleet.phase("edge"), "Progressing");
     report(json!({"readyReplicas": 2}));
     fleet.wait_phase("edge", "Synced");
+
+    fleet.push_policy(json!({"policies": [{"selector": {}, "approval": "required"}]}));
+    fleet.push(&edge.count("md-0", 2).image("md-0", "new"));
+    fleet.wait_hold("edge", "ApprovalRequired");
+    fleet.wait_quiet();
+    let before = renders(&fleet);
+    report(json!({"readyReplicas": 1}));
+    fleet.wait_quiet();
+    assert_eq!(renders(&fleet), before);
+    fleet.approve("edge");
+    fleet.wait_phase("edge", "Progressing");
+}
+
+#[test]
+fn a_list_of_several_pages_is_current_whether_or_not_the_servers_cache_is() {
+    let fleet = Scenario::new([]);
+    let map =
+        |index| format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m{index}}}, data: {{a: x}}}}\n");
+    fleet.push_file("maps.yaml", &String::from_iter((100..620).map(map)));
+    fleet.sync();
+    let edit = || {
+        let value = format!("v{}", fastrand::u64(..));
+        fleet.edit_as("kubectl-edit", "ConfigMap", "default/m619", json!({"data": {"a": value}}));
+        value
+    };
+    let lists_for_plan = |value: String| {
+        fleet.mark();
+        let plan = fleet.plan();
+        assert!(items(&plan["shared"]).len() == 1 && plan.to_string().contains(&value), "{plan:#}");
+        fleet.requests().iter().filter(|request| request.starts_with("list configmaps")).count()
+    };
+    // A page, two versions, and the whole. An old etcd's cache is current only until another type is written.
+    wait_until("the cache answers", || lists_for_plan(edit()) == 4).unwrap();
+    let value = edit();
+    fleet.api.create_namespace("another-type").unwrap();
+    lists_for_plan(value);
 }
 
 #[test]
