@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use plumbline_lab::fleet::{self, CONTROL_PLANE, Format, Mix};
-use plumbline_lab::{Lab, Options, Proxy, Scratch, Simulator, User, wait_within};
+use plumbline_lab::{Lab, Options, Proxy, Scratch, Simulator, Spec, User, wait_within};
 use serde_json::json;
 
 use super::run::{FLAGS, LONGEST_REACTION, Run, arrival, pool};
-use super::{Bench, TRIES, median, shapes};
+use super::{Bench, TRIES, await_idle_machine, median, shapes};
 
 pub const FIRST_SYNC: &str = "first sync";
 pub const PUSH: &str = "push hook to changed object";
@@ -18,7 +18,10 @@ pub const MEMORY: &str = "peak memory";
 pub const RESTART: &str = "restart until at rest";
 pub const PLAN: &str = "`plan`";
 
+const API_REQUESTS: &str = "plumbline_api_requests_total";
+const OWN_TIME: &str = "plumbline's own processor time";
 const BARE_FETCH: &str = "the git server's own time for a fetch";
+const HOLD: &str = "one image changed: hook until it is held";
 const STATUS_UPDATES_A_SECOND: u32 = 100;
 const STATUS_SECONDS: u32 = 5;
 
@@ -43,8 +46,8 @@ impl Run {
         self.first_sync(bench, start)?;
         self.bring_up_machines()?;
         self.commands(bench);
+        self.status_updates(bench, "100 status updates a second", &Vec::from_iter(&self.specs))?;
         self.reactions(bench)?;
-        self.status_updates(bench)?;
         bench.column.record(MEMORY, "MiB", self.peak_memory());
         self.restart(bench)?;
         self.relist(bench)?;
@@ -68,6 +71,7 @@ impl Run {
         let activity = self.until_rest(|| Ok(start))?;
         ensure!(stored(&self.lab)? == bench.clusters, "only {} clusters were created", stored(&self.lab)?);
         bench.column.milliseconds(FIRST_SYNC, Ok(activity.took));
+        bench.column.milliseconds(&format!("{FIRST_SYNC}: {OWN_TIME}"), self.daemon.cpu_time());
         Ok(())
     }
 
@@ -103,6 +107,7 @@ impl Run {
         let (mut repairs, mut floors) = (Vec::new(), Vec::new());
         for name in self.specs.iter().take(TRIES).map(pool) {
             let declared = self.lab.api.get("MachineDeployment", &name)?["spec"]["replicas"].take();
+            await_idle_machine();
             let start = Instant::now();
             self.lab.api.as_manager("kubectl-edit").merge(
                 "MachineDeployment",
@@ -120,12 +125,14 @@ impl Run {
         bench.column.milliseconds(&format!("{PUSH}, through an overlay"), Ok(took));
         let (took, _) = self.pushes(&events, Self::scale_and_add_file)?;
         bench.column.milliseconds(&format!("{PUSH}, with a new file among kustomizations"), Ok(took));
+        bench.column.milliseconds(HOLD, self.hold_new_image());
         Ok(())
     }
 
     fn bare_fetches(&self) -> Result<Duration> {
         let (old, new) = (self.repo.git(&["rev-parse", "HEAD~"])?, self.repo.head()?);
         let fetch = |_| {
+            await_idle_machine();
             let start = Instant::now();
             self.repo.fetch_bare(&old, &new).map(|()| start.elapsed())
         };
@@ -133,11 +140,11 @@ impl Run {
     }
 
     /// One control plane after another loses a machine's readiness, and has it back with the next update.
-    fn status_updates(&self, bench: &mut Bench) -> Result<()> {
+    fn status_updates(&self, bench: &mut Bench, measure: &str, specs: &[&Spec]) -> Result<()> {
         let mut share = 0.0;
         let activity = self.until_rest(|| {
             let (start, used) = (Instant::now(), self.daemon.cpu_time()?);
-            let each_twice = self.specs.iter().cycle().flat_map(|spec| [spec; 2]);
+            let each_twice = specs.iter().cycle().flat_map(|spec| [spec; 2]);
             for (turn, spec) in (0..STATUS_UPDATES_A_SECOND * STATUS_SECONDS).zip(each_twice) {
                 sleep((Duration::from_secs(turn.into()) / STATUS_UPDATES_A_SECOND).saturating_sub(start.elapsed()));
                 let machines = spec.machines().get(CONTROL_PLANE).and_then(|(count, _)| *count).unwrap_or(1);
@@ -148,8 +155,8 @@ impl Run {
             share = (self.daemon.cpu_time()? - used).as_secs_f64() / f64::from(STATUS_SECONDS);
             Ok(start)
         })?;
-        bench.column.record("100 status updates a second: share of a core", "%", Ok(share * 100.0));
-        bench.column.count("100 status updates a second: requests", activity.requests.len());
+        bench.column.record(&format!("{measure}: share of a core"), "%", Ok(share * 100.0));
+        bench.column.count(&format!("{measure}: requests"), activity.requests.len());
         Ok(())
     }
 
@@ -159,20 +166,32 @@ impl Run {
         bench.time("`sync`, nothing to do", &self.plumbline, &["sync", "--repo", &self.repo.url()]);
         let activity = self.start_again()?;
         bench.column.milliseconds(RESTART, Ok(activity.took));
+        bench.column.milliseconds(&format!("restart: {OWN_TIME}"), self.daemon.cpu_time());
         bench.column.count("writes after a restart", activity.writes());
         Ok(())
     }
 
-    /// A stand-in daemon runs behind the proxy, which can expire its watches.
+    /// A stand-in daemon runs behind the proxy, which can expire its watches. Commits follow each other from the first
+    /// new list until every watch is back, and the slowest counts.
     fn relist(&mut self, bench: &mut Bench) -> Result<()> {
         self.daemon.stop()?;
         let proxy = Proxy::start(&self.lab)?;
         let stand_in = self.plumbline.clone().kubeconfig(&proxy.kubeconfig).daemon(&self.repo.url(), &FLAGS)?;
         let original = std::mem::replace(&mut self.daemon, stand_in);
         self.until_rest(|| self.wait_ready().map(|()| Instant::now()))?;
-        let commit = self.push_scaling(bench.clusters - 1)?;
+        let sent = |run: &Self, verb| anyhow::Ok(run.daemon.metrics()?.sum(API_REQUESTS, &[("verb", verb)]));
+        let (lists, watches) = (sent(self, "list")?, sent(self, "watch")?);
+        let mut commit = self.push_scaling(bench.clusters - 1)?;
         proxy.expire_watches();
-        bench.column.milliseconds(&format!("{PUSH}, during a relist"), self.poll_last_pool(&commit));
+        wait_within(LONGEST_REACTION, "the relist begins", || sent(self, "list").map(|now| now > lists))?;
+        let mut slowest = self.poll_last_pool(&commit)?;
+        while sent(self, "watch")? < 2.0 * watches {
+            commit = self.push_scaling(bench.clusters - 1)?;
+            slowest = slowest.max(self.poll_last_pool(&commit)?);
+        }
+        bench.column.milliseconds(&format!("{PUSH}, the slowest during a relist"), Ok(slowest));
+        self.until_rest(|| Ok(Instant::now()))?;
+        bench.column.record(&format!("{MEMORY}, with a relist"), "MiB", self.peak_memory());
         self.daemon.stop()?;
         self.daemon = original;
         self.start_again().map(drop)
@@ -187,9 +206,13 @@ impl Run {
         bench.column.milliseconds(&format!("{PUSH}, {beside}"), Ok(took));
         bench.column.milliseconds(&format!("{BARE_FETCH}, {beside}"), self.bare_fetches());
         bench.column.record(&format!("{MEMORY}, while cloning those"), "MiB", self.peak_memory());
+        // A fetch that finds nothing, as the next poll would.
+        self.until_rest(|| self.hook(&commit))?;
+        bench.column.milliseconds(&format!("{HOLD}, {beside}"), self.hold_new_image());
         self.daemon.stop()?;
         bench.column.milliseconds(&format!("{RESTART}, {beside}"), self.start_again().map(|activity| activity.took));
         bench.column.record(&format!("{MEMORY} in that restart"), "MiB", self.peak_memory());
+        bench.column.milliseconds(&format!("{HOLD}, between that restart and the first poll"), self.hold_new_image());
         Ok(())
     }
 
@@ -198,10 +221,12 @@ impl Run {
         self.repo.write(fleet::RELEASES_FILE, fleet::releases(2))?;
         let commit = self.repo.push("Take the next patch release")?;
         let activity = self.until_rest(|| self.deliver(&commit))?;
-        let affected = self.specs.iter().filter(|spec| spec.format != Format::Plain).count();
+        let affected: Vec<_> = self.specs.iter().filter(|spec| spec.format != Format::Plain).collect();
         let held = self.daemon.metrics()?.sum("plumbline_holds", &[("reason", "ApprovalRequired")]);
-        ensure!(held as usize >= affected, "only {held} of {affected} clusters wait for approval");
+        ensure!(held as usize >= affected.len(), "only {held} of {} clusters wait for approval", affected.len());
         bench.column.milliseconds("every Release changed: hook until all are held", Ok(activity.took));
+        self.status_updates(bench, "100 status updates a second while they are held", &affected)?;
+        bench.column.record(&format!("{MEMORY}, while they are held"), "MiB", self.peak_memory());
         bench.time_once("`approve --all`", &self.plumbline, &["approve", "--all", "--yes"]);
         Ok(())
     }

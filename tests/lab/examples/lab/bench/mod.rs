@@ -10,11 +10,12 @@ mod shapes;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use plumbline_lab::{Lab, Options, Plumbline, process};
+use plumbline_lab::{Lab, Options, Plumbline, process, wait_within};
 
 use self::report::{Column, Report};
 
@@ -118,7 +119,29 @@ impl Bench<'_> {
     }
 }
 
+/// After a large list the API server collects garbage for seconds, on the cores that the next measure needs.
+fn await_idle_machine() {
+    let busy_ticks = || -> Option<u64> {
+        let stat = fs::read_to_string("/proc/stat").ok()?;
+        stat.split_whitespace().skip(1).take(3).map(|ticks| ticks.parse::<u64>().ok()).sum()
+    };
+    // A machine that is never idle is measured as it is.
+    static FAILURES_IN_A_ROW: AtomicU32 = AtomicU32::new(0);
+    if FAILURES_IN_A_ROW.fetch_add(1, Ordering::Relaxed) >= 3 {
+        return;
+    }
+    let is_idle = || {
+        let before = busy_ticks();
+        std::thread::sleep(Duration::from_millis(100));
+        busy_ticks() <= before.map(|before| before + 3)
+    };
+    if wait_within(Duration::from_secs(20), "the machine is idle", is_idle).is_ok() {
+        FAILURES_IN_A_ROW.store(0, Ordering::Relaxed);
+    }
+}
+
 fn once(command: &mut Command) -> Result<Duration> {
+    await_idle_machine();
     let start = Instant::now();
     process::run(command.stdout(Stdio::null()))?;
     Ok(start.elapsed())

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use plumbline_lab::{Daemon, Lab, Plumbline, Repo, Request, Spec, wait_within};
 use serde_json::{Value, json};
 
-use super::{TRIES, median};
+use super::{TRIES, await_idle_machine, median};
 
 /// The daemon is at rest once it has been idle for this long.
 const QUIET: Duration = Duration::from_millis(1500);
@@ -46,10 +46,28 @@ pub fn pool(spec: &Spec) -> String {
 
 impl Run {
     pub fn start_again(&mut self) -> Result<Activity> {
+        await_idle_machine();
         let (mark, start) = (self.lab.audit.mark()?, Instant::now());
         self.daemon.restart()?;
         let Activity { took, .. } = self.until_rest(|| self.wait_ready().map(|()| start))?;
+        let assessed = self.daemon.metrics()?.sum("plumbline_cluster_phase", &[]);
+        ensure!(assessed as usize == self.specs.len(), "it seemed at rest with {assessed} clusters assessed");
         Ok(Activity { took, requests: self.lab.audit.requests(mark)? })
+    }
+
+    /// From the hook until the cluster's record asks for approval. The commit is then taken back.
+    pub fn hold_new_image(&self) -> Result<Duration> {
+        let spec = &self.specs[self.specs.len() * 3 / 5];
+        let push = |spec: &Spec| {
+            self.repo.write_all(&spec.files())?;
+            let commit = self.repo.push("Change an image")?;
+            await_idle_machine();
+            self.until_rest(|| self.hook(&commit))
+        };
+        let took = push(&spec.image("md-0", "patched"))?.took;
+        let held = self.daemon.metrics()?.sum("plumbline_holds", &[("reason", "ApprovalRequired")]);
+        ensure!(held == 1.0, "{held} clusters wait for approval");
+        push(spec).map(|_| took)
     }
 
     pub fn peak_memory(&self) -> Result<f64> {
@@ -67,6 +85,7 @@ impl Run {
         for turn in 0..TRIES {
             let index = edit(self, turn)?;
             let commit = self.repo.push("Scale a pool")?;
+            await_idle_machine();
             let activity = self.until_rest(|| {
                 let start = self.hook(&commit)?;
                 times.push(arrival(events, &pool(&self.specs[index]), &json!(self.fresh_count))? - start);
@@ -119,7 +138,7 @@ impl Run {
     }
 
     /// Gives the moment before the hook was sent.
-    fn hook(&self, commit: &str) -> Result<Instant> {
+    pub fn hook(&self, commit: &str) -> Result<Instant> {
         let start = Instant::now();
         let status = self.daemon.hook(commit)?;
         ensure!(status < 300, "the push hook was answered with {status}");
