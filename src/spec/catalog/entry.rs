@@ -95,7 +95,10 @@ impl Entry {
             Role::Bundle(_) => Some(Topic::Bundles.tag()),
             Role::Fleet(_) => Some(Topic::Fleet.tag()),
             Role::Release(..) => Some(Topic::Releases(&Release::minor_of(&self.document)).tag()),
-            Role::Patch(..) => Some(Topic::Patches(self.document.text_at("/spec/clusterName")).tag()),
+            Role::Patch(selector, _) => Some(match self.document.text_at("/spec/clusterName") {
+                Some(name) => Topic::NamedPatches(name).tag(),
+                None => Topic::Patches(selector.match_labels.first_key_value()).tag(),
+            }),
         };
         topics.extend(topic);
         topics.extend(self.defines().map(|(group, kind)| Topic::Definition(group, kind).tag()));

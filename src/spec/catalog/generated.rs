@@ -88,9 +88,11 @@ impl Assembly<'_> {
     }
 
     fn add_patches(&mut self, root: &Entry) {
-        let mut entries = self.view.list(&Topic::Patches(Some(&root.key.name)));
-        entries.extend(self.view.list(&Topic::Patches(None)));
+        let mut entries = self.view.list(&Topic::NamedPatches(&root.key.name));
+        let labels = self.unit.labels.iter().map(Some).chain([None]);
+        entries.extend(labels.flat_map(|label| self.view.list(&Topic::Patches(label))));
         entries.sort_by_key(|entry| &entry.key);
+        entries.dedup_by_key(|entry| entry.tag);
         for entry in entries {
             // A patch that is given twice may select the cluster in only one of its forms.
             let selects =

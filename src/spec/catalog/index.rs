@@ -26,8 +26,10 @@ pub(super) enum Topic<'a> {
     /// The manifests in this namespace that name this cluster.
     Members(&'a str, &'a str),
     Releases(&'a str),
-    /// The patches for this cluster name, or those with a selector.
-    Patches(Option<&'a str>),
+    /// The patches for this cluster name.
+    NamedPatches(&'a str),
+    /// The patches with a selector whose first `matchLabels` entry is this, or that has none.
+    Patches(Option<(&'a String, &'a String)>),
     Bundles,
     Fleet,
     /// The CustomResourceDefinitions of this group and kind.

@@ -272,6 +272,19 @@ fn the_most_specific_release_wins_and_concerns_only_its_clusters() {
 }
 
 #[test]
+fn a_patch_for_one_label_concerns_only_the_clusters_that_have_it() {
+    let clusters = eksa("aa", "md", "10.0.0.1", "1.33") + &eksa("bb", "md", "10.0.0.2", "1.33");
+    let mut catalog = load(vec![text("a.yaml", clusters.clone())]);
+    let Invalidated { units, moved, .. } =
+        catalog.apply(vec![text("p.yaml", patch("p", "selector: {matchLabels: {site: bb}}"))]);
+    assert_eq!((names(&units), moved), ("bb".to_owned(), vec![]));
+    let patches = |catalog: &Catalog| ["aa", "bb"].map(|name| unit(catalog, name).patches.len());
+    assert_eq!(patches(&catalog), [0, 1]);
+    catalog.apply(vec![text("a.yaml", clusters.replace("site: bb", "site: cc").replace("site: aa", "site: bb"))]);
+    assert_eq!(patches(&catalog), [1, 0]);
+}
+
+#[test]
 fn an_invalid_patch_stops_the_clusters_that_it_is_meant_for() {
     let clusters = || text("a/a.yaml", eksa("aa", "md", "10.0.0.1", "1.33") + &eksa("bb", "md", "10.0.0.2", "1.33"));
     let mut catalog =
@@ -365,6 +378,8 @@ fn any_history_of_changes_ends_like_a_fresh_load_and_reports_what_differs() {
         release("1.33", "v1.33.1", ""),
         release("canary", "v1.33.2", "selector: {matchLabels: {site: aa}}"),
         patch("p", "clusterName: aa"),
+        patch("q", "selector: {}"),
+        patch("q", "selector: {matchLabels: {site: aa}}"),
         patch("p", "selector: {matchLabels: {site: aa-b}}"),
         own("Fleet", "main", "namespace: default"),
         definition("Cluster"),
