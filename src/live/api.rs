@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::lease::Guard;
-use super::{KubeArgs, token};
+use super::{KubeArgs, client::client};
 use crate::model::{FIELD_MANAGER, ObjectKey};
 use crate::report::Metrics;
 
@@ -102,7 +102,7 @@ impl Api {
         let agent = concat!("plumbline/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
         let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        Ok(Self { client: token::client(config)?, host, metrics, guard: None })
+        Ok(Self { client: client(config)?, host, metrics, guard: None })
     }
 
     /// Another cluster, which may be written for as long as this one may.

@@ -46,7 +46,7 @@ impl KubeArgs {
     pub async fn client(&self) -> anyhow::Result<kube::Client> {
         let mut config = self.config().await?;
         config.read_timeout = Some(std::time::Duration::from_secs(300));
-        Ok(config.try_into()?)
+        super::client::client(config)
     }
 
     pub fn kubeconfig_files(&self) -> Vec<PathBuf> {

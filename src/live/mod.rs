@@ -2,7 +2,8 @@
 
 mod api;
 mod cache;
-pub mod connect;
+pub mod client;
+mod connect;
 mod discovery;
 pub mod lease;
 mod list;

@@ -1,37 +1,30 @@
 //! A token that is kept in a file, as a pod's is.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context as _;
 use http::{HeaderValue, Request, header};
-use kube::client::{Body, ClientBuilder};
+use kube::client::Body;
+use kube::config::AuthInfo;
 use parking_lot::Mutex;
-use tower::util::MapRequestLayer;
 
 use crate::source::read_secret;
 
-/// A client that reads its token file for every request. kube's own goes on sending a replaced token for most of a
-/// minute, even when that is refused, which is longer than a Lease lasts.
-pub fn client(mut config: kube::Config) -> anyhow::Result<kube::Client> {
-    let login = &mut config.auth_info;
+/// Takes over the login's token file, if that is all it has, and reads it for every request. kube goes on sending a
+/// replaced token for most of a minute, even when that is refused, which is longer than a Lease lasts.
+pub fn from_file(login: &mut AuthInfo) -> anyhow::Result<impl Fn(Request<Body>) -> Request<Body> + Clone + use<>> {
     let has_other =
         login.token.is_some() || login.username.is_some() || login.auth_provider.is_some() || login.exec.is_some();
-    let Some(file) = login.token_file.take_if(|_| !has_other) else { return Ok(config.try_into()?) };
-    let last = Arc::new(Mutex::new(bearer(Path::new(&file))?));
-    let authorize = move |mut request: Request<Body>| {
+    let file = login.token_file.take_if(|_| !has_other).map(PathBuf::from);
+    let last = Arc::new(Mutex::new(file.as_deref().map(bearer).transpose()?));
+    Ok(move |mut request: Request<Body>| {
+        let mut last = last.lock();
         // A file that is being rewritten is empty for a moment.
-        let value = match bearer(Path::new(&file)) {
-            Ok(fresh) => {
-                last.lock().clone_from(&fresh);
-                fresh
-            }
-            Err(_) => last.lock().clone(),
-        };
-        request.headers_mut().insert(header::AUTHORIZATION, value);
+        *last = file.as_deref().and_then(|file| bearer(file).ok()).or(last.take());
+        request.headers_mut().extend(last.clone().map(|value| (header::AUTHORIZATION, value)));
         request
-    };
-    Ok(ClientBuilder::try_from(config)?.with_layer(&MapRequestLayer::new(authorize)).build())
+    })
 }
 
 fn bearer(file: &Path) -> anyhow::Result<HeaderValue> {
