@@ -24,6 +24,7 @@ use std::{io::Write as _, path::PathBuf, process::ExitCode};
 
 use anyhow::Context as _;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use output::{Output, OutputArgs, Stdout, print_json, stdout};
 
@@ -115,6 +116,9 @@ fn start() -> anyhow::Result<ExitCode> {
 
 /// Runs the part of a command that talks to a server. Offline commands start no runtime.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    // Each credentials Secret has a connection of its own, and a container's soft limit may be 1,024 descriptors.
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(work);
     // A blocking task that hangs, such as a fetch, must not keep the process alive.

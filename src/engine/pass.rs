@@ -91,7 +91,10 @@ impl Engine<'_> {
                 Want::Read(object_type, key) => reads.extend(self.target(&object_type, &key)),
             }
         }
+        let pending = self.cache.pending_inputs();
         asks.inputs.iter().for_each(|(object_type, key)| self.cache.want_input(object_type, key));
+        // Each cluster may have credentials of its own, so the next pass may find more to read.
+        let scouts_on = (pending + 1..=self.args.concurrency.into()).contains(&self.cache.pending_inputs());
         if asks.home {
             self.home = Some(Ok(Home::Asked));
             let api = self.api.clone();
@@ -104,7 +107,7 @@ impl Engine<'_> {
         };
         self.subscribe(unit, topics, None);
         match next {
-            Next::Wait if reads.is_empty() => self.has_scouted = true,
+            Next::Wait if reads.is_empty() => self.has_scouted |= !scouts_on,
             Next::Wait => self.start(unit, priority, Job { reads, ..Job::default() }, None, Vec::new()),
             Next::After(shared) => {
                 if priority == Priority::Urgent {

@@ -97,6 +97,8 @@ pub struct Cache {
     /// When each type was last looked for; `None` while that is under way.
     probes: HashMap<ObjectType, Option<Instant>>,
     inputs: HashMap<ObjectKey, Result<Input, String>>,
+    /// How many of them have had no answer yet.
+    pending_inputs: usize,
     relists: Option<watch::Sender<()>>,
     freshness: Freshness,
     news: mpsc::UnboundedSender<News>,
@@ -121,6 +123,7 @@ impl Cache {
             feeds: HashMap::new(),
             probes: HashMap::new(),
             inputs: HashMap::new(),
+            pending_inputs: 0,
             relists: (freshness != Freshness::Once).then(|| watch::Sender::new(())),
             freshness,
             news,
@@ -157,8 +160,11 @@ impl Cache {
 
     /// Some type or input is being read for the first time.
     pub fn is_warming(&self) -> bool {
-        self.world.types().any(|(_, state)| matches!(state, TypeState::Listing))
-            || self.inputs.values().any(|input| matches!(input, Ok(Input::Pending)))
+        self.world.types().any(|(_, state)| matches!(state, TypeState::Listing)) || self.pending_inputs > 0
+    }
+
+    pub fn pending_inputs(&self) -> usize {
+        self.pending_inputs
     }
 
     pub fn is_probing(&self) -> bool {
@@ -240,6 +246,7 @@ impl Cache {
             return;
         }
         self.inputs.insert(key.clone(), Ok(Input::Pending));
+        self.pending_inputs += 1;
         let mut follower = self.follower(object_type, String::new(), |mut object: Value| {
             object
                 .get_mut("metadata")?
@@ -461,7 +468,7 @@ impl Cache {
             Update::Gone(_) => Ok(Input::Absent),
         };
         let topics = if old == Some(&new) { Vec::new() } else { vec![Topic::input(&key)] };
-        self.inputs.insert(key, new);
+        self.pending_inputs -= usize::from(matches!(self.inputs.insert(key, new), Some(Ok(Input::Pending))));
         Stir { topics, is_bulk: true, ..Stir::default() }
     }
 }
