@@ -135,6 +135,10 @@ impl Proxy {
         }
     }
 
+    pub fn open_watches(&self) -> usize {
+        self.state.watches.lock().iter().filter(|watch| watch.strong_count() > 0).count()
+    }
+
     pub fn cut_connections(&self) {
         self.server.cut_connections();
     }

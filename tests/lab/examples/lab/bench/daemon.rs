@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use plumbline_lab::fleet::{self, CONTROL_PLANE, Format, Mix};
-use plumbline_lab::{Lab, Options, Proxy, Scratch, Simulator, Spec, User, wait_within};
+use plumbline_lab::{Lab, Options, Scratch, Simulator, Spec, User, wait_within};
 use serde_json::json;
 
 use super::run::{FLAGS, LONGEST_REACTION, Run, arrival, pool};
@@ -18,7 +18,6 @@ pub const MEMORY: &str = "peak memory";
 pub const RESTART: &str = "restart until at rest";
 pub const PLAN: &str = "`plan`";
 
-const API_REQUESTS: &str = "plumbline_api_requests_total";
 const OWN_TIME: &str = "plumbline's own processor time";
 const BARE_FETCH: &str = "the git server's own time for a fetch";
 const HOLD: &str = "one image changed: hook until it is held";
@@ -50,7 +49,6 @@ impl Run {
         self.reactions(bench)?;
         bench.column.record(MEMORY, "MiB", self.peak_memory());
         self.restart(bench)?;
-        self.relist(bench)?;
         if bench.is_last_size() {
             self.large_repository(bench)?;
         }
@@ -171,32 +169,6 @@ impl Run {
         Ok(())
     }
 
-    /// A stand-in daemon runs behind the proxy, which can expire its watches. Commits follow each other from the first
-    /// new list until every watch is back, and the slowest counts.
-    fn relist(&mut self, bench: &mut Bench) -> Result<()> {
-        self.daemon.stop()?;
-        let proxy = Proxy::start(&self.lab)?;
-        let stand_in = self.plumbline.clone().kubeconfig(&proxy.kubeconfig).daemon(&self.repo.url(), &FLAGS)?;
-        let original = std::mem::replace(&mut self.daemon, stand_in);
-        self.until_rest(|| self.wait_ready().map(|()| Instant::now()))?;
-        let sent = |run: &Self, verb| anyhow::Ok(run.daemon.metrics()?.sum(API_REQUESTS, &[("verb", verb)]));
-        let (lists, watches) = (sent(self, "list")?, sent(self, "watch")?);
-        let mut commit = self.push_scaling(bench.clusters - 1)?;
-        proxy.expire_watches();
-        wait_within(LONGEST_REACTION, "the relist begins", || sent(self, "list").map(|now| now > lists))?;
-        let mut slowest = self.poll_last_pool(&commit)?;
-        while sent(self, "watch")? < 2.0 * watches {
-            commit = self.push_scaling(bench.clusters - 1)?;
-            slowest = slowest.max(self.poll_last_pool(&commit)?);
-        }
-        bench.column.milliseconds(&format!("{PUSH}, the slowest during a relist"), Ok(slowest));
-        self.until_rest(|| Ok(Instant::now()))?;
-        bench.column.record(&format!("{MEMORY}, with a relist"), "MiB", self.peak_memory());
-        self.daemon.stop()?;
-        self.daemon = original;
-        self.start_again().map(drop)
-    }
-
     fn large_repository(&mut self, bench: &mut Bench) -> Result<()> {
         let (commits, megabytes) = (bench.args.history, bench.args.unrelated);
         let commit = shapes::bloat(&self.repo, commits, megabytes)?;
@@ -212,7 +184,6 @@ impl Run {
         self.daemon.stop()?;
         bench.column.milliseconds(&format!("{RESTART}, {beside}"), self.start_again().map(|activity| activity.took));
         bench.column.record(&format!("{MEMORY} in that restart"), "MiB", self.peak_memory());
-        bench.column.milliseconds(&format!("{HOLD}, between that restart and the first poll"), self.hold_new_image());
         Ok(())
     }
 

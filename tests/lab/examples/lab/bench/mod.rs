@@ -3,6 +3,7 @@
 mod chart;
 mod commands;
 mod daemon;
+mod relist;
 mod report;
 mod run;
 mod shapes;
@@ -32,7 +33,7 @@ pub struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// The parts to run
-    #[arg(long, value_delimiter = ',', default_value = "offline,daemon,plain,hypershift")]
+    #[arg(long, value_delimiter = ',', default_value = "offline,daemon,relist,plain,hypershift")]
     parts: Vec<Part>,
     /// The largest fleet to give kubectl and kustomize, which take long
     #[arg(long, default_value_t = 1000, value_name = "CLUSTERS")]
@@ -57,6 +58,8 @@ enum Part {
     Offline,
     /// The daemon, and the commands that talk to the cluster
     Daemon,
+    /// Commits while every type is listed again
+    Relist,
     /// Plain manifests, beside kubectl and kustomize
     Plain,
     Hypershift,
@@ -79,6 +82,7 @@ pub fn run(plumbline: &Plumbline, args: &Args) -> Result<()> {
             let outcome = match part {
                 Part::Offline => commands::offline(&mut bench),
                 Part::Daemon => daemon::measure(&mut bench),
+                Part::Relist => relist::measure(&mut bench),
                 Part::Plain => commands::plain(&mut bench),
                 Part::Hypershift => commands::hypershift(&mut bench),
             };

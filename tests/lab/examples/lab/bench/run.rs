@@ -50,8 +50,7 @@ impl Run {
         let (mark, start) = (self.lab.audit.mark()?, Instant::now());
         self.daemon.restart()?;
         let Activity { took, .. } = self.until_rest(|| self.wait_ready().map(|()| start))?;
-        let assessed = self.daemon.metrics()?.sum("plumbline_cluster_phase", &[]);
-        ensure!(assessed as usize == self.specs.len(), "it seemed at rest with {assessed} clusters assessed");
+        ensure!(self.has_assessed_all()?, "it seemed at rest before every cluster was assessed");
         Ok(Activity { took, requests: self.lab.audit.requests(mark)? })
     }
 
@@ -152,7 +151,15 @@ impl Run {
         Ok(start)
     }
 
-    pub fn wait_ready(&self) -> Result<()> {
+    fn has_assessed_all(&self) -> Result<bool> {
+        Ok(self.daemon.metrics()?.sum("plumbline_cluster_phase", &[]) as usize == self.specs.len())
+    }
+
+    pub fn wait_assessed(&self) -> Result<()> {
+        wait_within(LONGEST_REACTION * 5, "every cluster is assessed", || self.has_assessed_all())
+    }
+
+    fn wait_ready(&self) -> Result<()> {
         wait_within(LONGEST_REACTION * 5, "the daemon is ready", || self.daemon.is_ready())
     }
 
