@@ -1,4 +1,4 @@
-//! Lists a collection. The API server's cache answers for a third of what it takes to read and decode etcd.
+//! Lists a collection. The API server's cache answers at a third of the cost of reading and decoding etcd.
 
 use serde_json::Value;
 

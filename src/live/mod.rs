@@ -2,7 +2,7 @@
 
 mod api;
 mod cache;
-pub mod client;
+mod client;
 mod connect;
 mod discovery;
 pub mod lease;

@@ -129,9 +129,9 @@ fn await_idle_machine() {
         let stat = fs::read_to_string("/proc/stat").ok()?;
         stat.split_whitespace().skip(1).take(3).map(|ticks| ticks.parse::<u64>().ok()).sum()
     };
-    // A machine that is never idle is measured as it is.
+    // A machine that is never idle is measured as it is, and the figures of a debug build mean nothing.
     static FAILURES_IN_A_ROW: AtomicU32 = AtomicU32::new(0);
-    if FAILURES_IN_A_ROW.fetch_add(1, Ordering::Relaxed) >= 3 {
+    if cfg!(debug_assertions) || FAILURES_IN_A_ROW.fetch_add(1, Ordering::Relaxed) >= 3 {
         return;
     }
     let is_idle = || {
