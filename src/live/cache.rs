@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::api::{Api, ApiError, Resource, escape};
 use super::discovery::{Discovery, Found};
+use super::list::Trust;
 use super::watch::{Follower, Update};
 use crate::diff::Schema;
 use crate::kinds::{CAPI, HYPERSHIFT};
@@ -144,7 +145,7 @@ impl Cache {
     ) -> Follower<T> {
         let relists = self.relists.as_ref().map(watch::Sender::subscribe);
         Follower {
-            may_lag: false,
+            trust: Trust::CacheIfCurrent,
             api: self.api.clone(),
             object_type: object_type.clone(),
             collection,
@@ -348,7 +349,9 @@ impl Cache {
         let mut follower = self.follower(object_type, resource.collection(""), move |object| {
             LiveObject::new(&object, &instance).map(Arc::new)
         });
-        follower.may_lag = self.freshness == Freshness::CatchingUp;
+        if self.freshness == Freshness::CatchingUp {
+            follower.trust = Trust::Cache;
+        }
         if !is_watched_whole(object_type) {
             follower.selector = format!("labelSelector={}", escape(&format!("{INSTANCE_LABEL}={}", self.instance)));
         }

@@ -10,6 +10,7 @@ const PAGE: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Trust {
+    /// It may be as far behind as a watch can be.
     Cache,
     /// A server that answers the first page from its cache may still go to etcd for all the others.
     CacheIfCurrent,

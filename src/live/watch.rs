@@ -41,8 +41,8 @@ pub struct Follower<T> {
     pub convert: Arc<dyn Fn(Value) -> Option<T> + Send + Sync>,
     /// Asks for a routine list. `None` to list once and not watch.
     pub relists: Option<watch::Receiver<()>>,
-    /// The first list may be as far behind as a watch can be.
-    pub may_lag: bool,
+    /// For the next list. Every one after the first has `Trust::Nothing`.
+    pub(super) trust: Trust,
 }
 
 #[derive(Deserialize)]
@@ -55,11 +55,11 @@ impl<T: Send + 'static> Follower<T> {
     pub async fn run(mut self, tell: impl Fn(Update<T>) + Sync) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
         let (mut relists, mut is_routine) = (self.relists.take(), false);
-        let mut trust = if self.may_lag { Trust::Cache } else { Trust::CacheIfCurrent };
         loop {
             relists.iter_mut().for_each(watch::Receiver::mark_unchanged);
             tell(Update::Listing { is_routine });
-            let version = match self.list(std::mem::replace(&mut trust, Trust::Nothing)).await {
+            let trust = std::mem::replace(&mut self.trust, Trust::Nothing);
+            let version = match self.list(trust).await {
                 Ok((objects, version)) => {
                     tell(Update::Listed { objects, version: version.parse().unwrap_or(0) });
                     Some(version)
