@@ -4,7 +4,7 @@ use anyhow::Result;
 use plumbline::source::{FilterArgs, Keys, MAX_FILE_SIZE, read_paths, read_revision};
 use plumbline_lab::Scratch;
 
-use super::{Follower, Seen, add, repo_with, text, write};
+use super::{Follower, Seen, add, follow_like_a_fresh_read, readable, repo_with, text, write};
 
 fn read(files: &[(&str, &str)], flags: &[&str]) -> Result<Seen> {
     let repo = repo_with(files)?;
@@ -259,8 +259,6 @@ fn following_random_commits_gives_what_a_fresh_read_gives() -> Result<()> {
     let (repo, mut random) = (repo_with(&[("f/keep.txt", "")])?, fastrand::Rng::with_seed(7));
     let (origin, flags) = (text(&repo.path()), ["--path=f", "--exclude=y.yaml"]);
     let mut follower = Follower::new(&origin, &flags)?;
-    let readable =
-        |files: &Seen| files.clone().into_iter().filter(|(_, text)| !text.starts_with('!')).collect::<Seen>();
     for step in 0..250 {
         let folder = random.choice(["f/a", "f/a/b", "f/c", "f/.h", "out"]).unwrap();
         let name = random.choice(["x.yaml", "x.yaml", "y.yaml", "z.json", "kustomization.yaml"]).unwrap();
@@ -274,12 +272,8 @@ fn following_random_commits_gives_what_a_fresh_read_gives() -> Result<()> {
             _ => write(&repo, &path, &format!("step: {step}"))?,
         }
         repo.commit("step")?;
-        follower.fetch()?;
-        let mut fresh = Follower::new(&origin, &flags)?;
-        fresh.fetch()?;
-        assert_eq!(readable(&follower.files), readable(&fresh.files), "step {step}");
-        assert!(fresh.files.iter().all(|(path, text)| follower.files.get(path) == Some(text)), "step {step}");
-        assert_eq!(readable(&follower.files) == follower.files, readable(&fresh.files) == fresh.files, "step {step}");
+        let fresh = follow_like_a_fresh_read(&mut follower, &origin, &flags, step)?;
+        assert_eq!(readable(&follower.files) == follower.files, readable(&fresh) == fresh, "step {step}");
     }
     Ok(())
 }

@@ -70,6 +70,21 @@ impl Follower {
     }
 }
 
+fn readable(files: &Seen) -> Seen {
+    files.clone().into_iter().filter(|(_, text)| !text.starts_with('!')).collect()
+}
+
+/// Has `follower` take the last commit, and compares it with a fresh read, which it gives.
+#[track_caller]
+fn follow_like_a_fresh_read(follower: &mut Follower, origin: &str, flags: &[&str], step: usize) -> Result<Seen> {
+    follower.fetch()?;
+    let mut fresh = Follower::new(origin, flags)?;
+    fresh.fetch()?;
+    assert_eq!(readable(&follower.files), readable(&fresh.files), "step {step}");
+    assert!(fresh.files.iter().all(|(path, text)| follower.files.get(path) == Some(text)), "step {step}");
+    Ok(fresh.files)
+}
+
 fn add(files: &mut Seen, changes: Vec<FileChange>) {
     for FileChange { path, content } in changes {
         match content {

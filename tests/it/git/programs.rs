@@ -11,7 +11,7 @@ use plumbline_lab::{
 };
 use serde_json::{Value, json};
 
-use super::{Follower, Seen, hooks::Listener, proxy_to, repo_with, settings, text};
+use super::{Follower, follow_like_a_fresh_read, hooks::Listener, proxy_to, readable, repo_with, settings, text};
 
 fn config_map(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{size: small}}\n")
@@ -82,7 +82,6 @@ fn following_random_edits_of_overlays_gives_what_a_fresh_read_gives() -> Result<
     forms.iter().try_for_each(|(path, texts)| repo.write(path, texts[0]))?;
     let origin = text(&repo.path());
     let mut follower = Follower::new(&origin, &[])?;
-    let readable = |files: &Seen| Seen::from_iter(files.clone().into_iter().filter(|(_, text)| !text.starts_with('!')));
     let mut builds = std::collections::BTreeSet::new();
     for step in 0..120 {
         for (path, texts) in forms {
@@ -94,12 +93,8 @@ fn following_random_edits_of_overlays_gives_what_a_fresh_read_gives() -> Result<
             }
         }
         repo.commit("step")?;
-        follower.fetch()?;
-        let mut fresh = Follower::new(&origin, &[])?;
-        fresh.fetch()?;
-        assert_eq!(readable(&follower.files), readable(&fresh.files), "step {step}");
-        assert!(fresh.files.iter().all(|(path, text)| follower.files.get(path) == Some(text)), "step {step}");
-        builds.extend(readable(&fresh.files).remove("b/kustomization.yaml"));
+        let fresh = follow_like_a_fresh_read(&mut follower, &origin, &[], step)?;
+        builds.extend(readable(&fresh).remove("b/kustomization.yaml"));
     }
     assert!(builds.len() > 20, "only {} different builds succeeded", builds.len());
     Ok(())
